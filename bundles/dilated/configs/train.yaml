@@ -1,0 +1,119 @@
+# Train the dilated triplanar network. Change any setting above `bundle_root` with --key value.
+dataset_dir: null  # labelled cases: a folder or a case list; unset, a demo model is trained on phantoms
+ckpt_dir: null  # gets model.pt; unset, the bundle's models/
+variant: combined  # shared, separate or combined
+max_minutes: null  # a time budget; the schedule is fitted to it
+labels: null  # class names and values, as "{GM: 2, WM: 3}"; unset, they are read from the data
+channels: null  # the contrasts to use, as T1,T2; unset, all that the data has
+fold: null  # 0 to 4 for cross-validation, or all to train on every case
+val_cases: null  # case ids to validate on
+test_cases: null  # case ids to keep out of training and validation
+val_fraction: 0.1  # share of the subjects to validate on, unless they are named
+test_fraction: 0.0  # share of the subjects to keep out, unless they are named
+init_from: null  # a model to fine-tune
+force: false  # accept cases whose contrasts look swapped, misaligned or repeated
+seed: 0  # for the split, the first weights and the samples
+device: auto  # cpu, cuda or cuda:1; auto takes a GPU if there is one
+precision: auto  # auto, fp32, bf16 or fp16
+max_epochs: 300  # training ends here, or earlier with max_minutes
+steps_per_epoch: 50  # steps between checkpoints
+voxels_per_class: null  # if set, an epoch has this many samples per class and case instead
+val_interval: 4  # epochs between validations
+crop_size: 24  # side of the cube that one sample labels; 1 is the paper's patch per voxel
+batch_size: 2  # tiles per step, each centred on any class alike
+optimizer_name: adamw  # adamw, adam, sgd or adadelta
+learning_rate: 0.003  # at its highest
+momentum: 0.9  # Adam's first beta
+weight_decay: 0.01  # decoupled for adamw, an L2 term for the others
+schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
+freeze_norm_at: 0.6  # share of the run after which batch norm keeps its statistics; 1 for never
+dice_weight: 1.0  # weight of the Dice loss beside cross-entropy
+dropout: 0.0  # before the output layer
+phantom_size: 64  # side of the demo's phantoms in voxels
+
+bundle_root: {_target_: neurobundles.settings.bundle_root}
+settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
+architecture: {_target_: neurobundles.networks.dilated.DilatedTriplanar, _mode_: callable, variant: "@variant", dropout: "@dropout"}
+phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
+split: {_target_: neurobundles.training.split.Split, settings: "@settings", phantom: "@phantom"}
+job:
+  _target_: neurobundles.training.job.Job
+  settings: "@settings"
+  bundle_root: "@bundle_root"
+  architecture: "@architecture"
+  train_cases: "@train#dataset#data"
+  val_cases: "@validate#dataset#data"
+  split: "@split"
+  background_if_needed: true
+network_def: $@job.network()
+network: $@network_def.to(@device)
+trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
+parallel_trainee: "@trainee"
+optimizer:
+  _target_: neurobundles.training.stepping.make_optimizer
+  network: "@network"
+  name: "@optimizer_name"
+  learning_rate: "@learning_rate"
+  weight_decay: "@weight_decay"
+  momentum: "@momentum"
+
+train:
+  preprocessing:
+    _target_: Compose
+    transforms:
+      - {_target_: neurobundles.transforms.preparing.LoadBraind, model: "@job", with_label: true}
+      - {_target_: neurobundles.transforms.preparing.ToModelGridd, model: "@job", with_label: true}
+  dataset: {_target_: neurobundles.training.datasets.PreparedCases, data: $@split.train, transform: "@train#preprocessing"}
+  sampler:
+    _target_: neurobundles.transforms.samplers.Sampler
+    dataset: "@train#dataset"
+    network: "@network"
+    device: "@device"
+    seed: "@seed"
+    batch_size: "@batch_size"
+    tile: "@crop_size"
+  inferer: {_target_: SimpleInferer}
+  handlers:
+    - {_target_: neurobundles.training.schedule.Schedule, job: "@job", trainee: "@trainee", shape: "@schedule", freeze_norm_at: "@freeze_norm_at"}
+    - {_target_: neurobundles.training.validation.KeepBest, job: "@job", network: "@network", validator: "@validate#evaluator", interval: "@val_interval"}
+    - {_target_: neurobundles.training.history.History, job: "@job", score_name: val_dice}
+    - {_target_: neurobundles.training.checkpoints.Checkpoints, progress: $@job.progress, path: $@job.folder.state, seed: "@seed"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: "@max_epochs"
+    epoch_length: $@train#sampler.steps_for(@voxels_per_class) or @steps_per_epoch
+    train_data_loader: "@train#sampler"
+    prepare_batch: {_target_: neurobundles.training.stepping.unpack, _mode_: callable}
+    network: "@parallel_trainee"
+    inferer: "@train#inferer"
+    optimizer: "@optimizer"
+    loss_function: {_target_: neurobundles.training.stepping.SegmentationLoss, dice_weight: "@dice_weight"}
+    train_handlers: "@train#handlers"
+    amp: $@trainee.scales_gradients
+    decollate: false
+    optim_set_to_none: true
+
+validate:
+  preprocessing: "@train#preprocessing"
+  dataset: {_target_: neurobundles.training.datasets.PreparedCases, data: $@split.val, transform: "@validate#preprocessing"}
+  inferer: {_target_: neurobundles.inference.dilated.DilatedInferer, precision: "@precision"}
+  postprocessing: null
+  key_metric:
+    score: {_target_: neurobundles.training.validation.Score, measure: {_target_: neurobundles.training.validation.mean_dice, _mode_: callable}}
+  handlers: []
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: {_target_: neurobundles.training.datasets.WholeVolumes, dataset: "@validate#dataset"}
+    prepare_batch: {_target_: neurobundles.training.stepping.unpack, _mode_: callable}
+    network: "@network"
+    inferer: "@validate#inferer"
+    postprocessing: "@validate#postprocessing"
+    key_val_metric: "@validate#key_metric"
+    val_handlers: "@validate#handlers"
+    decollate: false
+
+run:
+  - "@settings"
+  - $@job.train(@train#trainer)

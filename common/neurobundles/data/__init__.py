@@ -1,0 +1,1 @@
+"""Cases, volumes, label codes and phantoms. Imports nothing else of the package."""

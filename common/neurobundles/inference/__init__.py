@@ -1,0 +1,1 @@
+"""Inferers, batches of cases, and the choice of device and precision."""

@@ -1,0 +1,61 @@
+"""The dilated triplanar network (Moeskops and Pluim 2017)."""
+
+import torch
+from torch import Tensor, nn
+
+from .views import crop_view, thin_axis_first
+
+VARIANTS = ("shared", "separate", "combined")
+WIDTH = 32
+DILATIONS = (1, 1, 2, 4, 8, 16, 1)
+CUBE_LAYERS = 12
+PLANE, CUBE = 1 + 2 * sum(DILATIONS), 1 + 2 * CUBE_LAYERS
+
+
+def _branch(in_channels: int, kernel: tuple[int, int, int], dilations: tuple[int, ...]) -> nn.Sequential:
+    layers = []
+    for dilation in dilations:
+        convolution = nn.Conv3d(
+            WIDTH if layers else in_channels, WIDTH, kernel, dilation=(1, dilation, dilation), bias=False
+        )
+        nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+        layers.append(nn.Sequential(convolution, nn.BatchNorm3d(WIDTH), nn.ReLU(inplace=True)))
+    return nn.Sequential(*layers)
+
+
+class DilatedTriplanar(nn.Module):
+    """Unpadded: a block of (x + 66, y + 66, z + 66) voxels gives class scores for the (x, y, z) in its middle."""
+
+    def __init__(self, in_channels: int = 2, out_channels: int = 3, variant: str = "combined", dropout: float = 0.5):
+        super().__init__()
+        if variant not in VARIANTS:
+            raise ValueError(f"--variant is {variant!r}, but must be one of: {', '.join(VARIANTS)}")
+        branches = [_branch(in_channels, (1, 3, 3), DILATIONS) for _ in range(1 if variant == "shared" else 3)]
+        self.field = PLANE
+        self.views = [[1, PLANE, PLANE], [PLANE, 1, PLANE], [PLANE, PLANE, 1]]
+        self.branch_of_view = [0, 0, 0] if variant == "shared" else [0, 1, 2]
+        if variant == "combined":
+            branches.append(_branch(in_channels, (3, 3, 3), (1,) * CUBE_LAYERS))
+            self.views.append([CUBE, CUBE, CUBE])
+            self.branch_of_view.append(3)
+        self.branches = nn.ModuleList(branches)
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Conv3d(WIDTH * len(self.views), out_channels, 1)
+
+    def forward(self, block: Tensor) -> Tensor:
+        return self.classify([crop_view(block, view, self.field) for view in self.views])
+
+    def classify(self, patches: list[Tensor], position: Tensor | None = None) -> Tensor:
+        features = []
+        for number, branch in enumerate(self.branches):
+            views = [view for view, owner in enumerate(self.branch_of_view) if owner == number]
+            inputs = [thin_axis_first(patches[view], view % 3) for view in views]
+            if self.training and len(views) > 1:
+                # Shared weights have one set of running statistics, so the planes must share their batch statistics.
+                outputs = branch(torch.cat(inputs)).chunk(len(views))
+            else:
+                outputs = [branch(planes) for planes in inputs]
+            for view, output in zip(views, outputs):  # noqa: B905  TorchScript has no `strict`
+                features.append(torch.movedim(output, 2, 2 + view % 3))
+        scores: Tensor = self.classifier(self.dropout(torch.cat(features, dim=1)))
+        return scores

@@ -1,0 +1,77 @@
+"""`volumes.csv`, `metrics.csv` and `summary.csv`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from ..data.files import write_table
+from .metrics import DISTANCES
+from .records import Record
+
+SCORES = ("dice", *DISTANCES)
+COUNTS = ("false_positives", "false_negatives")
+
+
+def write_volumes(path: Path, records: Sequence[Record], classes: Sequence[str]) -> None:
+    names = dict.fromkeys([*classes, *(name for record in records for name in record.volumes_mm3)])
+    columns = ["case", "status", *(f"{name}_mm3" for name in names), "labelled_mm3", "imaged_mm3", "model", "notes"]
+    rows = (
+        {
+            **{f"{name}_mm3": round(volume, 1) for name, volume in record.volumes_mm3.items()},
+            "case": record.case,
+            "status": record.status,
+            "labelled_mm3": round(sum(record.volumes_mm3.values()), 1) if record.volumes_mm3 else None,
+            "imaged_mm3": record.brain_mm3,
+            "model": f"sha256:{record.model[:12]}",
+            "notes": "; ".join(record.notes),
+        }
+        for record in records
+    )
+    write_table(path, columns, rows)
+
+
+def write_metrics(path: Path, records: Sequence[Record]) -> None:
+    rows = (
+        {"case": record.case, "split": record.split, "class": name, **{key: round(scores[key], 5) for key in SCORES}}
+        for record in records
+        for name, scores in record.metrics.items()
+    )
+    write_table(path, ["case", "split", "class", *SCORES], rows)
+
+
+def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Means per class over the cases that the model did not train on, by split and, with several folds, by fold."""
+    held_out = [record for record in records if record.metrics and record.split != "train"]
+    has_folds = len({record.fold for record in held_out} - {None}) > 1
+    groups: dict[str, list[Record]] = defaultdict(list)
+    for record in held_out:
+        groups[record.split].append(record)
+        if has_folds and record.fold is not None:
+            groups[f"fold {record.fold}"].append(record)
+    rows = []
+    for group, members in sorted(groups.items()):
+        for name in members[0].metrics:
+            rows.append({"group": group, "class": name, **_means([record.metrics[name] for record in members])})
+        per_case = [_means(list(record.metrics.values())) for record in members]
+        rows.append(
+            {"group": group, "class": "mean", **_means(per_case), "empty": sum(case["empty"] for case in per_case)}
+        )
+    return rows
+
+
+def write_summary(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    write_table(path, ["group", "class", "cases", "empty", "dice", "dice_sd", *DISTANCES, *COUNTS], rows)
+
+
+def _means(scores: Sequence[dict[str, float]]) -> dict[str, Any]:
+    """An empty mask has no distances, so it is counted beside their means. Its Dice of 0 does count."""
+    finite = {key: [row[key] for row in scores if math.isfinite(row[key])] for key in (*SCORES, *COUNTS)}
+    return {
+        "cases": len(scores),
+        "empty": len(scores) - len(finite["hd_mm"]),
+        "dice_sd": round(stdev(finite["dice"]), 5) if len(finite["dice"]) > 1 else math.nan,
+        **{key: round(fmean(values), 5) if values else math.nan for key, values in finite.items()},
+    }

@@ -1,0 +1,1 @@
+"""Splits, the data check, run folders, schedules and history."""
