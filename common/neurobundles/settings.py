@@ -59,7 +59,7 @@ def check_settings(bundle_root: str, config: str) -> Settings:
         value = parser.get(key, default)
         if _is_computed(value):
             value = parser.get_parsed_content(key)
-        elif KINDS.get(key) in (_path, _words):
+        elif _kind(key, default) in (_path, _words):
             value = typed.get(key, value)
         settings[key] = parser.ref_resolver.resolved_content[key] = _converted(key, value, default)
     settings.changed = frozenset(key for key, default in defaults.items() if settings[key] != default)
@@ -117,9 +117,13 @@ def _converted(key: str, value: Any, default: Any) -> Any:
             raise Refusal(f"--{key} needs a value, such as {default}")
         return None
     try:
-        return (KINDS.get(key) or BY_DEFAULT[type(default)])(value)
+        return _kind(key, default)(value)
     except ValueError as error:
         raise Refusal(f"--{key} is {value!r}, but must be {error}") from error
+
+
+def _kind(key: str, default: Any) -> Callable[[Any], Any]:
+    return _path if key.endswith("_dir") else KINDS.get(key) or BY_DEFAULT[type(default)]
 
 
 def _number(value: Any) -> float:
@@ -198,12 +202,12 @@ BY_DEFAULT: dict[type, Callable[[Any], Any]] = {
     type(None): _count,
 }
 KINDS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("dataset_dir", "input", "ckpt_dir", "output_dir", "init_from"), _path),
+    **dict.fromkeys(("input", "init_from"), _path),
     **dict.fromkeys(("val_cases", "test_cases"), _words),
     **dict.fromkeys(("submission", "part"), str),
-    "stride": BY_DEFAULT[list],
+    **dict.fromkeys(("stride", "white_matter", "outer_fluid"), BY_DEFAULT[list]),
     "channels": _channels,
-    "labels": _labels,
+    **dict.fromkeys(("labels", "output_labels"), _labels),
     "fold": _fold,
     "max_minutes": _minutes,
     "seed": lambda value: _count(value, 0),

@@ -114,7 +114,7 @@ validate:
     decollate: false
 
 choose_window:
-  _target_: neurobundles.training.validation.ChooseWindow
+  _target_: neurobundles.training.calibration.ChooseWindow
   val_cases: "@validate#dataset"
   train_cases: "@train#dataset"
   crop_size: "@crop_size"

@@ -7,7 +7,7 @@ channels: null  # if set, they must be the model's
 probabilities: false  # also write each class's probability map
 mirror: false  # average with a left-right mirrored pass
 min_blob_mm3: 500.0  # smaller islands go and smaller holes are filled; 0 for neither
-prior_correction: false  # undo the class shares that sampling taught
+prior_correction: fitted  # undo the class shares of sampling: true, false, or fitted to the validation volumes
 dense: true  # false labels patch by patch, with the same result, in minutes to hours
 force: false  # segment scans that are unlike the training data, and flag them
 part: null  # this task's share of the cases, as 2/8, or slurm in a job array

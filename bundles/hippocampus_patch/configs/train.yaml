@@ -131,6 +131,13 @@ validate:
     val_handlers: "@validate#handlers"
     decollate: false
 
+fit_prior:
+  _target_: neurobundles.training.calibration.FitPriorStrength
+  val_cases: "@validate#dataset"
+  train_cases: "@train#dataset"
+  device: "@device"
+  precision: "@precision"
+
 run:
   - "@settings"
-  - $@job.train(@train#trainer)
+  - $@job.train(@train#trainer, [@fit_prior])

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..data.errors import require_choice
 from ..data.geometry import Box
+from ..model.building import description_of
 from ..networks.patch_cnn import HIDDEN, MAPS, SHRINK, Tower
 from ..networks.views import thin_axis_first
 from ..transforms.region import cut, fractions, voxels_within
@@ -19,10 +21,14 @@ from .voxelwise import voxel_scores
 
 SPECTRA_BYTES = 1_000_000_000
 HIDDEN_BYTES = 60_000_000
+CORRECTIONS = ("fitted", "true", "false")
 
 
 class PatchInferer(VolumeInferer):
-    """All outside the network's region is background. `prior_correction` undoes the class shares of sampling.
+    """All outside the network's region is background.
+
+    `prior_correction` undoes the class shares of sampling: wholly (`true`), not at all (`false`), or as far as
+    made the validation cases' volumes right (`fitted`).
 
     Over a volume, the hidden layer is a convolution as wide as the patch. With `dense` it is computed as one,
     in blocks whose spectra take at most `spectra_bytes`, with the same result as patch by patch.
@@ -33,23 +39,25 @@ class PatchInferer(VolumeInferer):
         precision: str = "auto",
         mirror: bool = False,
         dense: bool = True,
-        prior_correction: bool = False,
+        prior_correction: str = "false",
         spectra_bytes: int = SPECTRA_BYTES,
     ) -> None:
         super().__init__(precision, mirror)
-        self.dense, self.prior_correction, self.spectra_bytes = dense, prior_correction, spectra_bytes
+        self.dense, self.spectra_bytes = dense, spectra_bytes
+        self.prior_correction = require_choice("prior_correction", str(prior_correction).lower(), CORRECTIONS)
 
     def predict(self, volume: Tensor, network: Any, dtype: torch.dtype) -> Tensor:
         region = voxels_within(network.region.tolist(), volume.shape[1:])
         probabilities = volume.new_zeros((network.output.out_features, *volume.shape[1:]))
         probabilities[0] = 1
+        fitted = description_of(network).inference.get("prior_strength", 0.0)
+        strength = {"true": 1.0, "false": 0.0, "fitted": fitted}[self.prior_correction]
         for block in self._blocks(region, network, dtype):
             if self.dense:
                 scores = dense_scores(volume[:-1], block, network, dtype)
             else:
                 scores = voxel_scores(volume, _voxels_of(block, volume.device), network, dtype)
-            if self.prior_correction:
-                scores += network.log_prior_ratio
+            scores += strength * network.log_prior_ratio
             probabilities[(slice(None), *block)] = scores.T.softmax(0).reshape(-1, *_sides(block))
         return probabilities
 

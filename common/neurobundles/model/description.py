@@ -1,6 +1,6 @@
 """What a model file says about itself, so that inference repeats no setting from training."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ..data.errors import Refusal
@@ -28,6 +28,9 @@ class Description:
     def network_arguments(self) -> dict[str, Any]:
         outputs = len(self.classes) + self.scores_background
         return {"in_channels": len(self.channels), "out_channels": outputs, **self.options}
+
+    def with_inference(self, **measured: Any) -> "Description":
+        return replace(self, inference={**self.inference, **measured})
 
     def as_plain_values(self) -> dict[str, Any]:
         return asdict(self)

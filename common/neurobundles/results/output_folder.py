@@ -89,7 +89,7 @@ class OutputFolder:
             notes=result["result"]["doubts"],
             files={name: checksum([path]) for name, path in zip(names, paths, strict=True) if path.exists()},
             volumes_mm3=result["result"]["volumes_mm3"],
-            brain_mm3=round(float(np.count_nonzero(brain.mask) * np.prod(spacing)), 1),
+            measures=result["result"]["measures"],
             metrics=_metrics(result) if "truth" in result else {},
         )
         self.records.put(record)

@@ -17,14 +17,14 @@ COUNTS = ("false_positives", "false_negatives")
 
 def write_volumes(path: Path, records: Sequence[Record], classes: Sequence[str]) -> None:
     names = dict.fromkeys([*classes, *(name for record in records for name in record.volumes_mm3)])
-    columns = ["case", "status", *(f"{name}_mm3" for name in names), "labelled_mm3", "imaged_mm3", "model", "notes"]
+    measures = [name for record in records for name in record.measures]
+    columns = list(dict.fromkeys(["case", "status", *(f"{name}_mm3" for name in names), *measures, "model", "notes"]))
     rows = (
         {
+            **record.measures,
             **{f"{name}_mm3": round(volume, 1) for name, volume in record.volumes_mm3.items()},
             "case": record.case,
             "status": record.status,
-            "labelled_mm3": round(sum(record.volumes_mm3.values()), 1) if record.volumes_mm3 else None,
-            "imaged_mm3": record.brain_mm3,
             "model": f"sha256:{record.model[:12]}",
             "notes": "; ".join(record.notes),
         }

@@ -1,30 +1,34 @@
 """Prepared cases, read once and kept in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-from monai.data import Dataset
+from monai.data import Dataset, MetaTensor
 from torch import Tensor
 
 from .data_check import READERS
 
 
 class PreparedCases(Dataset):
-    """Like MONAI's `CacheDataset`, but reads at first use, so a finished run reads nothing, and keeps only tensors."""
+    """Like MONAI's `CacheDataset`, but reads at first use, so a finished run reads nothing, and keeps only `keys`."""
 
-    def __getitem__(self, index: Any) -> dict[str, Tensor]:
+    def __init__(self, data: Sequence[Any], transform: Any, keys: Sequence[str] = ("image", "label")) -> None:
+        super().__init__(data, transform)
+        self.keys = keys
+
+    def __getitem__(self, index: Any) -> dict[str, Any]:
         return self._cache[index]  # type: ignore[no-any-return]
 
     @cached_property
-    def _cache(self) -> list[dict[str, Tensor]]:
+    def _cache(self) -> list[dict[str, Any]]:
         with ThreadPoolExecutor(READERS) as pool:
             return list(pool.map(self._prepared, range(len(self))))
 
-    def _prepared(self, index: int) -> dict[str, Tensor]:
+    def _prepared(self, index: int) -> dict[str, Any]:
         case = self._transform(index)
-        return {"image": case["image"].as_tensor(), "label": case["label"]}
+        return {key: case[key].as_tensor() if isinstance(case[key], MetaTensor) else case[key] for key in self.keys}
 
 
 class WholeVolumes:

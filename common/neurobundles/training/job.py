@@ -52,6 +52,7 @@ class Job:
         val_cases: Items,
         split: Split,
         background_if_needed: bool = False,
+        from_shipped_weights: bool = False,
     ) -> None:
         self.started = time.monotonic()
         self.settings, self.architecture, self.background_if_needed = settings, architecture, background_if_needed
@@ -62,6 +63,7 @@ class Job:
         self.is_demo = settings["dataset_dir"] is None and not self.is_served
         self.folder = RunFolder(model_folder(bundle_root, settings["ckpt_dir"], self.is_demo))
         self.progress = Progress()
+        self.init_from = settings["init_from"] or (Path(bundle_root, "models") if from_shipped_weights else None)
 
     @property
     def max_minutes(self) -> float | None:
@@ -95,6 +97,7 @@ class Job:
             described,
             profiles=[*(profile for profile in described.profiles if profile not in profiles), *profiles],
             seen=seen | inherited,
+            inference=earlier.inference if earlier else {},
             fold=self.settings["fold"] if isinstance(self.settings["fold"], int) else None,
             phantom_size=self.settings["phantom_size"] if self.is_demo else None,
         )
@@ -115,9 +118,11 @@ class Job:
             network.load_state_dict(fresh | {n: w for n, w in weights.items() if w.shape == fresh[n].shape})
         return channels_last(network)
 
-    def train(self, trainer: Any, last_steps: Sequence[Callable[[nn.Module], Mapping[str, Any]]] = ()) -> None:
-        """Train, resume or do nothing, as the folder's content asks. `last_steps` measure settings for the inferer."""
+    def train(self, trainer: Any, last_steps: Sequence[Callable[[nn.Module], Description]] = ()) -> None:
+        """Train, resume or do nothing, as the folder's content asks. `last_steps` add to the description."""
         reuse_freed_memory()
+        if self.is_served:
+            trainer.logger.setLevel(logging.INFO)  # the server's log should show that it restored the weights
         identity = {**self._identity, "data": self._data_identity(), "versions": versions(), "split": self._split()}
         if not self.is_served:
             self.folder.require_free_or_same(identity)
@@ -138,12 +143,12 @@ class Job:
                 self._publish(last_steps)
             ranks.wait_for_all()
 
-    def _publish(self, last_steps: Sequence[Callable[[nn.Module], Mapping[str, Any]]]) -> None:
+    def _publish(self, last_steps: Sequence[Callable[[nn.Module], Description]]) -> None:
         weights, description = load_model(self.folder.best)
         for step in last_steps:
             network = build_network(self.architecture, description)
             network.load_state_dict(weights)
-            description = replace(description, inference={**description.inference, **step(network)})
+            description = step(network)
         save_model(self.folder.model, weights, description)
         self.folder.tidy()
         log.info("The model is %s; its history and curves are in %s", self.folder.model, self.folder.work)
@@ -164,7 +169,7 @@ class Job:
 
     @cached_property
     def _starting_point(self) -> tuple[dict[str, torch.Tensor], Description, Path] | None:
-        path = self.folder.model if self.is_served and self.folder.model.exists() else self.settings["init_from"]
+        path = self.folder.model if self.is_served and self.folder.model.exists() else self.init_from
         if path is None:
             return None
         path = path / MODEL_FILE if path.is_dir() else path

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from ignite.utils import apply_to_tensor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -29,18 +30,18 @@ class Trainee(nn.Module):
         """fp16, on GPUs without bf16, needs the trainer's gradient scaler."""
         return self.dtype == torch.float16 and self.device_type == "cuda"
 
-    def forward(self, inputs: Tensor | Patches) -> Tensor:
+    def forward(self, inputs: Tensor | Patches) -> Any:
         for norm in self._norms:
             norm.training = self.training and not self.norm_is_frozen
         with torch.autocast(self.device_type, self.dtype, enabled=self.dtype != torch.float32):
-            scores: Tensor = self.network(inputs) if isinstance(inputs, Tensor) else self.network.classify(*inputs)
-        return scores.to(torch.float32, memory_format=torch.contiguous_format)
+            scores = self.network(inputs) if isinstance(inputs, Tensor) else self.network.classify(*inputs)
+        return apply_to_tensor(scores, lambda tensor: tensor.to(torch.float32, memory_format=torch.contiguous_format))
 
 
 def unpack(batch: Batch, device: torch.device, non_blocking: bool = False) -> Batch:
     """The engines' `prepare_batch`. A sampler's batch is on the device already, and a whole volume is not."""
     inputs, targets = batch
-    return inputs.to(device, non_blocking=non_blocking) if isinstance(inputs, Tensor) else inputs, targets.to(device)
+    return (inputs.to(device), targets.to(device)) if isinstance(inputs, Tensor) else batch
 
 
 class SegmentationLoss(nn.Module):

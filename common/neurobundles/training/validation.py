@@ -1,10 +1,7 @@
-"""Validating a run, keeping its best model, and measuring how large its inference windows may be."""
+"""Validating a run and keeping its best model."""
 
-import logging
 import math
 import time
-from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import torch
@@ -13,16 +10,11 @@ from ignite.metrics import Average
 from torch import Tensor, nn
 
 from ..data.errors import Refusal
-from ..inference.windows import WindowInferer
 from ..model.storage import save_model
 from . import ranks
-from .datasets import WholeVolumes
 from .job import Job
 
-log = logging.getLogger(__name__)
-
 MAX_SHARE_OF_BUDGET = 0.06
-DICE_TOLERANCE = 0.002
 
 
 def mean_dice(probabilities: Tensor, truth: Tensor) -> float:
@@ -92,34 +84,3 @@ class KeepBest:
         if math.isnan(score):
             raise Refusal(f"The validation score is NaN at step {engine.state.iteration}; lower --learning_rate")
         return float(score)
-
-
-class ChooseWindow:
-    """Finds the largest windows that score as well as half-overlapping ones of the training crop's size."""
-
-    def __init__(self, val_cases: Any, train_cases: Any, crop_size: int, device: str, precision: str) -> None:
-        self.cases = WholeVolumes(val_cases if len(val_cases) else train_cases)
-        self.crop_size, self.device, self.precision = crop_size, device, precision
-
-    def __call__(self, network: nn.Module) -> dict[str, Any]:
-        network.to(self.device)
-        safe = {"window": self.crop_size, "stride": self.crop_size // 2}
-        reference = self._dice(network, safe)
-        for window in (None, *(side for side in (128, 96, 64) if side > self.crop_size)):
-            candidate = {"window": window, "stride": None}
-            if (dice := self._dice(network, candidate)) >= reference - DICE_TOLERANCE:
-                log.info("Windows of side %s score %.4f, small ones %.4f", window or "unlimited", dice, reference)
-                return candidate
-        log.info("Only small windows keep the Dice of %.4f, so inference will be slower", reference)
-        return safe
-
-    def _dice(self, network: Any, choice: dict[str, Any]) -> float:
-        network.description = replace(network.description, inference=choice)
-        inferer = WindowInferer(self.precision)
-        # Small windows are slow, and two brains or a score of small crops are enough to see a difference.
-        count = max(1, min(20, 6_000_000 // self.cases.dataset[0]["label"].numel()))
-        scores = [
-            mean_dice(inferer(image.to(self.device), network), truth.to(self.device))
-            for image, truth in islice(self.cases, count)
-        ]
-        return sum(scores) / len(scores)

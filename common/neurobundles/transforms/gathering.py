@@ -14,7 +14,7 @@ class Patches(NamedTuple):
     """The arguments of a view-based network's `classify`."""
 
     views: list[Tensor]
-    position: Tensor
+    position: Tensor | None
 
 
 class VolumeBank:

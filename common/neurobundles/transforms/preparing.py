@@ -35,6 +35,11 @@ class ModelTransform(MapTransform):
         self.model = model
 
 
+def label_meta(brain: Brain) -> dict[str, Any]:
+    """What MONAI Label reads from `image` to write its answer."""
+    return {"original_affine": brain.grid.affine, "spatial_shape": np.array(brain.grid.shape)}
+
+
 class LoadBraind(ModelTransform):
     """Read a case into `brain`. With `with_label`, `truth` holds its class numbers on the whole RAS grid.
 
@@ -86,9 +91,7 @@ class ToModelGridd(ModelTransform):
         # Any voxel that touches the brain is labelled, so the rim survives the way back to the scan's own voxels.
         mask = resample(torch.from_numpy(brain.mask)[None].float(), shape) > 0
         volume = framed(torch.cat([image, mask]), [*brain.background.tolist(), 0])
-        # MONAI Label writes its answer with these.
-        meta = {"original_affine": brain.grid.affine, "spatial_shape": np.array(brain.grid.shape)}
-        prepared = {**data, "image": MetaTensor(volume, meta=meta)}
+        prepared = {**data, "image": MetaTensor(volume, meta=label_meta(brain))}
         if self.with_label:
             classes = torch.from_numpy(np.ascontiguousarray(data["truth"][brain.box]))[None]
             prepared["label"] = framed(resample_classes(classes, shape), [0])

@@ -10,7 +10,7 @@ from monai.data import MetaTensor
 from monai.utils import convert_to_tensor
 
 from ..data.errors import Refusal
-from ..data.labels import value_table
+from ..data.labels import sided_pairs, value_table
 from .brain import Brain
 from .likeness import judge_volumes
 from .preparing import ModelTransform
@@ -60,5 +60,23 @@ class ToInputGridd(ModelTransform):
         for doubt in doubts:
             log.warning("%s: %s", brain.path, doubt)
         mask = brain.grid.uncrop(value_table(description.classes)[classes], brain.box)
-        result = {"volumes_mm3": volumes, "doubts": doubts}  # MONAI Label sends `result` to its client
+        measures = {"total_mm3": round(sum(volumes.values()), 1), **_asymmetries(volumes)}
+        measures |= data.get("measures") or {"brain_mm3": round(np.count_nonzero(brain.mask) * voxel_mm3, 1)}
+        result = {
+            "volumes_mm3": volumes,
+            "measures": measures,
+            "doubts": doubts,
+        }  # MONAI Label sends `result` to its client
         return {**data, "pred": mask[None], "classes": classes, "result": result}
+
+
+def _asymmetries(volumes: Mapping[str, float]) -> dict[str, float]:
+    """Left minus right, over their mean."""
+    names, indices = list(volumes), {}
+    for first, second in sided_pairs(names):
+        left, right = volumes[names[first - 1]], volumes[names[second - 1]]
+        if left + right:
+            indices[names[first - 1].lower().replace("left", "asymmetry")] = round(
+                2 * (left - right) / (left + right), 4
+            )
+    return indices

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from ignite.utils import apply_to_tensor
 from monai.data import Dataset
 from torch import Tensor, nn
 
@@ -15,14 +16,33 @@ from ..model.building import description_of
 from .gathering import Patches, VolumeBank
 
 IGNORED = -1
-Batch = tuple[Tensor | Patches, Tensor]
+Batch = tuple[Tensor | Patches, Any]  # inputs and targets
 
 
-class Sampler:
+class SeededBatches:
+    """An endless stream of batches, from `step` on. With `period`, they repeat after that many."""
+
+    def __init__(self, dataset: Dataset, device: str, seed: int, period: int | None = None) -> None:
+        self.dataset, self.device, self.seed, self.period = dataset, torch.device(device), seed, period
+        self.step = 0
+
+    def batch(self, step: int) -> Batch:
+        raise NotImplementedError
+
+    def generator(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, int(os.environ.get("RANK", 0)), step])
+
+    def __iter__(self) -> Iterator[Batch]:
+        while True:
+            self.step += 1
+            yield self.batch((self.step - 1) % self.period if self.period else self.step - 1)
+
+
+class Sampler(SeededBatches):
     """Draws a case, one of its strata by `shares`, and a voxel there; a sample is the cube of side `tile` around it.
 
     The strata are the classes within the brain, drawn alike. A network with `views` gets those, and is not
-    taught outside the brain; any other gets the cube itself. With `period`, the batches repeat after that many.
+    taught outside the brain; any other gets the cube itself.
     """
 
     def __init__(
@@ -38,9 +58,8 @@ class Sampler:
     ) -> None:
         if tile % (multiple := getattr(network, "side_multiple", 1)):
             raise Refusal(f"The side of a training crop is {tile}, but must be a multiple of {multiple}")
-        self.dataset, self.network, self.device, self.seed = dataset, network, torch.device(device), seed
-        self.batch_size, self.tile, self.balanced, self.period = batch_size, tile, balanced, period
-        self.step = 0
+        super().__init__(dataset, device, seed, period)
+        self.network, self.batch_size, self.tile, self.balanced = network, batch_size, tile, balanced
 
     def strata(self, classes: np.ndarray, mask: np.ndarray) -> list[tuple[float, np.ndarray]]:
         """Each stratum's share of the samples, and its voxels as a mask."""
@@ -55,21 +74,15 @@ class Sampler:
         outputs: int = description_of(self.network).network_arguments["out_channels"]
         return samples_per_class and -(-samples_per_class * outputs * len(self.dataset) // self.batch_size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        while True:
-            self.step += 1
-            yield self.batch((self.step - 1) % self.period if self.period else self.step - 1)
-
     def batch(self, step: int) -> Batch:
         images, targets = self._banks
-        rng = np.random.default_rng([self.seed, int(os.environ.get("RANK", 0)), step])
-        drawn = torch.from_numpy(self.draw(rng, self.batch_size)).to(images.rows.device)
+        drawn = torch.from_numpy(self.draw(self.generator(step), self.batch_size)).to(images.rows.device)
         cases, corners = drawn[:, 0], drawn[:, 1:] - self.tile // 2
         classes = targets.boxes(cases, corners, [self.tile] * 3)[:, 0].to(self.device).long()
         if (views := getattr(self.network, "views", None)) is None:
             return images.boxes(cases, corners, [self.tile] * 3).to(self.device), classes
-        boxes, position = images.patches(cases, corners, views, self.tile)
-        return Patches([box.to(self.device) for box in boxes], position.to(self.device)), classes
+        patches = images.patches(cases, corners, views, self.tile)
+        return Patches(*apply_to_tensor(tuple(patches), lambda tensor: tensor.to(self.device))), classes
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows of (case, x, y, z)."""
@@ -117,7 +130,7 @@ def fits_on(device: torch.device, size_bytes: int) -> bool:
 class FixedBatches:
     """The first `count` batches of a sampler, the same at every pass, to validate on."""
 
-    def __init__(self, sampler: Sampler, count: int) -> None:
+    def __init__(self, sampler: SeededBatches, count: int) -> None:
         self.sampler, self.count = sampler, count
 
     def __len__(self) -> int:

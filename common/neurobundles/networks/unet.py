@@ -1,0 +1,44 @@
+"""A U-Net shaped for processors: skips are added, not joined, and the finest level has no batch norm.
+
+On a CPU, joining and normalising narrow full-size maps costs more than the convolutions between them.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1, normalised: bool = True) -> list[nn.Module]:
+    convolution = nn.Conv3d(inputs, outputs, 3, stride, padding=1, bias=not normalised)
+    return [convolution, *([nn.BatchNorm3d(outputs)] if normalised else []), nn.ReLU(inplace=True)]
+
+
+class Detour(nn.Module):
+    """Adds to its input what the levels of `widths[1:]`, each on half the grid of the one before, make of it."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        outer, width = widths[:2]
+        deeper = [Detour(widths[1:])] if len(widths) > 2 else []
+        self.layers = nn.Sequential(
+            *_convolution(outer, width, stride=2),
+            *_convolution(width, width),
+            *deeper,
+            *_convolution(width, width),
+            nn.ConvTranspose3d(width, outer, 2, 2),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        detour: Tensor = self.layers(features)
+        return detour.add_(features)
+
+
+def unet(in_channels: int, out_channels: int, widths: Sequence[int]) -> nn.Sequential:
+    """Sides must be multiples of 2 to the power of one less than the number of `widths`."""
+    width = widths[0]
+    return nn.Sequential(
+        *_convolution(in_channels, width, normalised=False),
+        Detour(widths),
+        *_convolution(width, width, normalised=False),
+        nn.Conv3d(width, out_channels, 1),
+    )
