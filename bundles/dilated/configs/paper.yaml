@@ -12,4 +12,5 @@ schedule: constant
 freeze_norm_at: 1.0
 dice_weight: 0.0
 dropout: 0.5
+identity_start: false
 precision: fp32

@@ -29,11 +29,12 @@ schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or
 freeze_norm_at: 0.6  # share of the run after which batch norm keeps its statistics; 1 for never
 dice_weight: 1.0  # weight of the Dice loss beside cross-entropy
 dropout: 0.0  # before the output layer
+identity_start: true  # start each layer near the identity, not at random
 phantom_size: 64  # side of the demo's phantoms in voxels
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
 settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
-architecture: {_target_: neurobundles.networks.dilated.DilatedTriplanar, _mode_: callable, variant: "@variant", dropout: "@dropout"}
+architecture: {_target_: neurobundles.networks.dilated.DilatedTriplanar, _mode_: callable, variant: "@variant", identity_start: "@identity_start", dropout: "@dropout"}
 phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
 split: {_target_: neurobundles.training.split.Split, settings: "@settings", phantom: "@phantom"}
 job:

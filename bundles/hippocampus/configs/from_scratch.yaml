@@ -7,9 +7,9 @@ outer_fluid: [1]
 fine_tune: false
 val_fraction: 0.08
 test_fraction: 0.12
-max_epochs: 60
+max_epochs: 50
 steps_per_epoch: 100
-val_interval: 4
+val_interval: 5
 val_batches: 24
 learning_rate: 0.004
-freeze_norm_at: 0.6
+freeze_norm_at: 0.5

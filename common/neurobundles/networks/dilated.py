@@ -12,13 +12,26 @@ CUBE_LAYERS = 12
 PLANE, CUBE = 1 + 2 * sum(DILATIONS), 1 + 2 * CUBE_LAYERS
 
 
-def _branch(in_channels: int, kernel: tuple[int, int, int], dilations: tuple[int, ...]) -> nn.Sequential:
+def _pass_through(weight: Tensor) -> None:
+    """Start near the identity, as Yu and Koltun (2016) do. Random kernels smear a voxel's own intensity over the
+    whole receptive field, and training then spends hundreds of steps on finding it again."""
+    outputs, inputs, *kernel = weight.shape
+    weight *= 0.15
+    middle = weight[(..., *(side // 2 for side in kernel))]
+    middle += 0.5 * (torch.eye(outputs) if inputs == outputs else torch.randn(outputs, inputs))
+
+
+def _branch(
+    in_channels: int, kernel: tuple[int, int, int], dilations: tuple[int, ...], identity: bool
+) -> nn.Sequential:
     layers = []
     for dilation in dilations:
         convolution = nn.Conv3d(
             WIDTH if layers else in_channels, WIDTH, kernel, dilation=(1, dilation, dilation), bias=False
         )
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+        if identity:
+            _pass_through(convolution.weight.data)
         layers.append(nn.Sequential(convolution, nn.BatchNorm3d(WIDTH), nn.ReLU(inplace=True)))
     return nn.Sequential(*layers)
 
@@ -26,16 +39,25 @@ def _branch(in_channels: int, kernel: tuple[int, int, int], dilations: tuple[int
 class DilatedTriplanar(nn.Module):
     """Unpadded: a block of (x + 66, y + 66, z + 66) voxels gives class scores for the (x, y, z) in its middle."""
 
-    def __init__(self, in_channels: int = 2, out_channels: int = 3, variant: str = "combined", dropout: float = 0.5):
+    def __init__(
+        self,
+        in_channels: int = 2,
+        out_channels: int = 3,
+        variant: str = "combined",
+        dropout: float = 0.5,
+        identity_start: bool = False,
+    ) -> None:
         super().__init__()
         if variant not in VARIANTS:
             raise ValueError(f"--variant is {variant!r}, but must be one of: {', '.join(VARIANTS)}")
-        branches = [_branch(in_channels, (1, 3, 3), DILATIONS) for _ in range(1 if variant == "shared" else 3)]
+        branches = [
+            _branch(in_channels, (1, 3, 3), DILATIONS, identity_start) for _ in range(1 if variant == "shared" else 3)
+        ]
         self.field = PLANE
         self.views = [[1, PLANE, PLANE], [PLANE, 1, PLANE], [PLANE, PLANE, 1]]
         self.branch_of_view = [0, 0, 0] if variant == "shared" else [0, 1, 2]
         if variant == "combined":
-            branches.append(_branch(in_channels, (3, 3, 3), (1,) * CUBE_LAYERS))
+            branches.append(_branch(in_channels, (3, 3, 3), (1,) * CUBE_LAYERS, identity_start))
             self.views.append([CUBE, CUBE, CUBE])
             self.branch_of_view.append(3)
         self.branches = nn.ModuleList(branches)

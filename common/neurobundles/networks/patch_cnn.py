@@ -74,6 +74,7 @@ class PatchCNN(nn.Module):
         self.views = [tower.view for tower in towers]
         self.field = max(max(view) for view in self.views)
         self.in_channels, self.coordinates = in_channels, coordinates
+        self.extra_channels = ["right", "anterior", "superior"] if coordinates else []
         self.hidden = nn.Linear(inputs, HIDDEN)
         self.output = nn.Linear(HIDDEN, out_channels)
         for layer in self.modules():

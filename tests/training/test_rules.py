@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+import torch
+from monai.losses import DiceCELoss
+
+from neurobundles.data.case import Case
+from neurobundles.data.errors import Refusal
+from neurobundles.networks.dense3d import DenseSeg
+from neurobundles.training.schedule import SHAPES, last_step_allowed
+from neurobundles.training.split import split_cases
+from neurobundles.training.stepping import SegmentationLoss, Trainee, make_optimizer
+
+
+def split(ids, seed=0, **options):
+    return [
+        [case.id for case in part] for part in split_cases([Case(i, {"T1": Path(i)}) for i in ids], seed, **options)
+    ]
+
+
+SUBJECTS = [f"subject-{number}" for number in range(1, 21)]
+
+
+def test_the_split_follows_its_fractions_and_its_seed():
+    parts = split(SUBJECTS, val_fraction=0.2, test_fraction=0.2)
+    assert [len(part) for part in parts] == [12, 4, 4]
+    assert (
+        parts
+        == split(SUBJECTS, val_fraction=0.2, test_fraction=0.2)
+        != split(SUBJECTS, 1, val_fraction=0.2, test_fraction=0.2)
+    )
+    assert split(SUBJECTS, fold="all", val_fraction=0.2) == [SUBJECTS, [], []]
+
+
+def test_folds_validate_on_each_subject_once_with_all_its_sessions():
+    ids = [f"sub-{number}_ses-{session}" for number in range(7) for session in "ab"]
+    folds = [split(ids, fold=fold)[1] for fold in range(5)]
+    assert sorted(case for fold in folds for case in fold) == ids
+    assert all(len(fold) == 2 * len({case[:5] for case in fold}) for fold in folds)
+
+
+def test_cases_are_named_by_id_or_number():
+    assert split(SUBJECTS, val_cases=["subject-1"], test_cases=["4", "08"])[1:] == [
+        ["subject-1"],
+        ["subject-4", "subject-8"],
+    ]
+    with pytest.raises(Refusal, match="'40' is not the id"):
+        split(SUBJECTS, test_cases=["40"])
+
+
+def test_patience_doubles_only_for_more_than_one_percent():
+    assert last_step_allowed([(480, 0.2)]) == 960
+    assert last_step_allowed([(480, 0.2), (960, 0.199)]) == 960
+    assert last_step_allowed([(480, 0.2), (960, 0.19), (1440, 0.3)]) == 1920
+
+
+def test_the_papers_rate_falls_tenfold_every_50000_of_200000_steps():
+    assert [SHAPES["quarters"](step / 200_000) for step in (0, 49_999, 50_000, 199_999)] == pytest.approx(
+        [1, 1, 0.1, 0.001]
+    )
+
+
+def test_the_upsamplers_learn_at_a_tenth():
+    groups = make_optimizer(DenseSeg(), "adam", 0.0002, momentum=0.97).param_groups
+    assert [(group["lr"], group["betas"][0]) for group in groups] == [(0.0002, 0.97), (pytest.approx(0.00002), 0.97)]
+    assert [weight.shape[-1] for weight in groups[1]["params"]] == [4, 6, 10, 18]
+
+
+def test_the_loss_is_monais_over_the_voxels_that_count():
+    torch.manual_seed(0)
+    scores, targets = torch.randn(2, 3, 4, 5, 6), torch.randint(3, (2, 4, 5, 6))
+    expected = DiceCELoss(softmax=True, to_onehot_y=True, batch=True, smooth_nr=1, smooth_dr=1)(
+        scores[..., :4], targets[:, None, ..., :4]
+    )
+    targets[..., 4:] = -1
+    torch.testing.assert_close(SegmentationLoss(dice_weight=1)(scores, targets), expected)
+
+
+def test_frozen_batch_norm_trains_as_it_will_infer():
+    network, image = DenseSeg(dropout=0.0), torch.randn(2, 2, 16, 16, 16)
+    trainee = Trainee(network, "cpu", "fp32").train()
+    trainee.norm_is_frozen = True
+    torch.testing.assert_close(trainee(image), network.eval()(image))
