@@ -67,7 +67,7 @@ def test_inference_stays_on_the_device(monkeypatch, architecture, options, _tile
     network, volume = described(architecture, **options).to("meta"), prepared((9, 8, 7))
     monkeypatch.setattr("neurobundles.inference.dilated.host_mask", lambda _: volume[0, -1].numpy() > 0)
     monkeypatch.setattr(torch.Tensor, "__bool__", lambda tensor: tensor.is_meta or bool(tensor.item()))
-    with OneDevice():
+    with OneDevice(), torch.no_grad():
         if inferer is PatchInferer:
             result = dense_scores(volume[0, :1].to("meta"), (slice(1, 6),) * 3, network, torch.float16)
         else:

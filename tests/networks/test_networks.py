@@ -1,6 +1,9 @@
 import pytest
 import torch
 
+from neurobundles.inference.devices import channels_last, processor_has_bf16, reuse_freed_memory
+from neurobundles.training.stepping import Trainee
+from neurobundles.transforms.gathering import Patches
 from neurobundles.networks.dense3d import DenseSeg, Upsampler
 from neurobundles.networks.dilated import DilatedTriplanar
 from neurobundles.networks.patch_cnn import PatchCNN
@@ -41,14 +44,41 @@ def test_fast_upsampling_is_the_transposed_convolution(stride):
     torch.testing.assert_close(fast, outputs_and_gradients(layer, features))
 
 
-def test_dense3d_has_the_stock_gradients_in_fp32():
+@pytest.mark.parametrize(
+    ("dtype", "layout", "tolerance"),
+    [(torch.float32, torch.contiguous_format, 1e-4), (torch.float64, torch.channels_last_3d, 1e-10)],
+)
+def test_dense3d_has_the_stock_gradients(dtype, layout, tolerance):
+    """Another layout sums in another order, which a new network amplifies, so that is compared in fp64."""
     torch.manual_seed(0)
-    network, image = DenseSeg(dropout=0.0), torch.randn(2, 2, 32, 32, 32)
-    fast = outputs_and_gradients(network, image.contiguous(memory_format=torch.channels_last_3d))
+    network, image = DenseSeg(dropout=0.0).to(dtype), torch.randn(2, 2, 32, 16, 16, dtype=dtype)
+    fast = outputs_and_gradients(network, image.contiguous(memory_format=layout))
     for level in network.levels:
         level.upsampler.plain = True
     fast, plain = (torch.cat([g.flatten() for g in run[2:]]) for run in (fast, outputs_and_gradients(network, image)))
-    assert (fast - plain).norm() < 2e-3 * plain.norm()  # rounding tips a few ReLUs
+    assert (fast - plain).norm() < tolerance * plain.norm()
+
+
+@pytest.mark.skipif(not processor_has_bf16(), reason="needs a processor with bf16")
+@pytest.mark.parametrize(
+    ("network", "side"),
+    [(DenseSeg(), 16), (DenseSeg(), 32), (DenseSeg(), 48), (DilatedTriplanar(), 1), (DilatedTriplanar(), 2)]
+    + [(PatchCNN(2, variant=variant, patch_size=size), 1) for variant in ("stacked", "triplanar", "3d") for size in (9, 12)],
+)
+def test_bf16_gradients_of_small_maps_read_no_stray_memory(network, side):
+    def leave_nans_behind(*_):
+        [torch.full((10**power,), torch.nan) for power in range(2, 7) for _ in range(4)]
+
+    def poison_backward(_module, _inputs, output):
+        output.register_hook(leave_nans_behind)
+
+    reuse_freed_memory()
+    for module in channels_last(network).modules():
+        if isinstance(module, torch.nn.Conv3d):
+            module.register_forward_hook(poison_backward)
+    views = [torch.randn(4, 2, *(size + side - 1 for size in view)) for view in getattr(network, "views", [[1] * 3])]
+    Trainee(network, "cpu", "bf16")(Patches(views, None) if hasattr(network, "views") else views[0]).sin().mean().backward()
+    assert all(parameter.grad.abs().max() < 1e4 for parameter in network.parameters())
 
 
 def influence(network, sides, voxel, view):

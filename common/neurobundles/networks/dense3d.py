@@ -7,8 +7,18 @@ from torch.nn import functional as F
 GROWTH, BOTTLENECK, STEM, UPSAMPLED = 16, 64, 32, 4
 
 
+class PaddedConv(nn.Conv3d):
+    """oneDNN's bf16 weight gradient reads stray memory when it pads a map that is smaller than the kernel,
+    as the deepest map of a 32³ crop is. Such maps are padded here instead."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training and self.padding[0] != 0 and min(features.shape[2:]) < 3:
+            return F.conv3d(F.pad(features, [1] * 6), self.weight, self.bias)
+        return self._conv_forward(features, self.weight, self.bias)
+
+
 def _norm_relu_conv(inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = False) -> list[nn.Module]:
-    convolution = nn.Conv3d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=bias)
+    convolution = PaddedConv(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=bias)
     nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
     return [nn.BatchNorm3d(inputs), nn.ReLU(inplace=True), convolution]
 

@@ -1,0 +1,107 @@
+"""Settings as people type them, through MONAI's own command line and the console command."""
+
+import json
+import runpy
+import shutil
+import sys
+
+import pytest
+
+from neurobundles import cli
+from neurobundles.data.errors import Refusal
+from tests.helpers import BUNDLES, TINY, command_line, execute, succeed
+
+
+@pytest.fixture
+def typed(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def typed(config, *words):
+        monkeypatch.setattr(sys, "argv", ["monai.bundle", *command_line("dense3d", config, *map(str, words))[3:]])
+        runpy.run_module("monai.bundle", run_name="__main__")
+
+    return typed
+
+
+@pytest.fixture
+def console(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def console(*words):
+        monkeypatch.setattr(sys, "argv", ["neurobundles", *map(str, words)])
+        cli.main()
+
+    return console
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "message"),
+    [
+        ("train", ["--max_epoch", "3"], "--max_epoch is not a setting of this config; did you mean --max_epochs"),
+        ("train", ["--optimizer#kk", "3"], "--optimizer#kk is not a setting"),
+        ("inference", ["--max_minutes", "3"], "not a setting"),
+        ("train", ["--max_minutes"], "must be a number"),
+        ("train", ["--max_minutes", "1,5"], "must be a number"),
+        ("train", ["--batch_size", "0"], "whole number from 1"),
+        ("train", ["--fold", "5"], "0 to 4, or all"),
+        ("train", ["--labels", "48,47"], "class names"),
+        ("train", ["--device", "cuda:99"], "a device that this machine has"),
+        ("train", ["--dataset_dir", "scan#2"], "scan#2: no such file or folder"),
+        ("train", ["--dataset_dir", "."], "holds no scans"),
+        ("inference", ["--mirror", "maybe"], "true or false"),
+        ("inference", ["--input", ".", "--ckpt_dir", "none"], "none/model.pt: there is no model"),
+    ],
+)
+def test_a_slip_gets_one_message(typed, config, words, message):
+    with pytest.raises(Refusal, match=message):
+        typed(config, *words)
+
+
+@pytest.mark.parametrize("name", ["2024_01", "100", "a,b", "d/a#1", "scan#2", "[x]", "me@lab"])
+def test_paths_and_flags_arrive_as_typed(typed, tmp_path, tissue_data, tissue_model, monkeypatch, name):
+    shutil.copytree(tissue_data, tmp_path / name, ignore=shutil.ignore_patterns("phantom-[1-5]*"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    typed(
+        "inference",
+        "--input",
+        name,
+        "--ckpt_dir",
+        tissue_model,
+        "--output_dir=~/out",
+        "--mirror",
+        "false",
+        "--min_blob_mm3",
+        "1e1",
+    )
+    settings = json.loads((tmp_path / "out" / "run.json").read_text())["settings"]
+    assert (settings["input"], settings["mirror"], settings["min_blob_mm3"]) == (name, False, 10)
+
+
+def test_the_real_command_ends_with_the_cause_and_no_traceback(tmp_path):
+    result = execute(command_line("dense3d", "train", dataset_dir=tmp_path / "gone"))
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, f"{tmp_path / 'gone'}: no such file or folder")
+    assert "Traceback" not in result.stderr
+
+
+def test_help_and_list_do_not_import_torch():
+    program = "import sys; from neurobundles.cli import main; main(); assert 'torch' not in sys.modules"
+    assert "--max_minutes" in succeed([sys.executable, "-c", program, "run", "dilated", "train", "--help"]).stdout
+    assert [line.split()[0] for line in succeed([sys.executable, "-c", program, "list"]).stdout.splitlines()] == BUNDLES
+
+
+def test_the_console_keeps_models_in_the_working_folder(console, tmp_path, tissue_data):
+    options = [
+        word for key, value in (TINY["dense3d"] | {"steps_per_epoch": 10}).items() for word in (f"--{key}", value)
+    ]
+    console("run", "dense3d", "train", "--dataset_dir", tissue_data, *options)
+    console(
+        "run", "dense3d", "--input", tissue_data / "phantom-1-T1.nii.gz", "--output_dir", "out", "--overlay", "paper"
+    )
+    record = json.loads((tmp_path / "out" / "run.json").read_text())
+    assert (record["model_files"], record["settings"]["combine"]) == (["dense3d-model/model.pt"], "vote")
+    with pytest.raises(Refusal, match="did you mean --input"):
+        console("run", "dense3d", "--inptu", "x")
+    console("export", "dense3d", "to", "--ckpt_dir", "dense3d-model", "--zip")
+    assert (tmp_path / "to/dense3d/models/model.pt").read_bytes() == (tmp_path / "dense3d-model/model.pt").read_bytes()
+    with pytest.raises(Refusal, match="exists"):
+        console("export", "dense3d", "to")
