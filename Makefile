@@ -8,6 +8,7 @@ NAMES := $(notdir $(wildcard bundles/*))
 RUN := $(BIN)/python -W ignore::UserWarning -m monai.bundle run --config_file
 comma := ,
 space := $(subst ,, )
+MODELS ?= $(subst $(space),$(comma),$(NAMES))
 
 .PHONY: install demo test lint bench paper-tables bundles test-install test-label label
 
@@ -59,9 +60,9 @@ test-label: install $(LABEL_ENV)/installed
 label: install $(LABEL_ENV)/installed
 	@test -d "$(STUDIES)" || { echo 'Name the folder of scans: make label STUDIES=folder'; exit 2; }
 	test -f "$(LABEL_APP)/monaibundle/main.py" || PATH="$(abspath $(LABEL_ENV))/bin:$$PATH" \
-		monailabel apps --download --name monaibundle --output "$(LABEL_APP)" --prefix "$(abspath $(LABEL_ENV))"
+		monailabel apps --download --name monaibundle --output "$(LABEL_APP)"
 	for name in $(NAMES); do test -d "$(LABEL_APP)/monaibundle/model/$$name" || \
 		$(BIN)/neurobundles export $$name "$(LABEL_APP)/monaibundle/model" || exit; done
 	PATH="$(abspath $(LABEL_ENV))/bin:$$PATH" MLFLOW_DISABLE_TELEMETRY=true monailabel start_server \
 		--app "$(LABEL_APP)/monaibundle" --studies "$(STUDIES)" --host 127.0.0.1 --port $(PORT) \
-		--conf models $(subst $(space),$(comma),$(NAMES)) --conf zoo_source local --conf sam2 false
+		--conf models $(MODELS) --conf zoo_source local --conf sam2 false

@@ -111,7 +111,8 @@ def attempt(name, kill_after):
         train(data, folder / name, max_epochs=40, steps_per_epoch=2, val_interval=2)
         os._exit(0)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-print("STATUS", [attempt("whole", None), *(attempt("broken", random.uniform(0, seconds)) for _ in range(20)), attempt("broken", None)])
+attempts = [("whole", None), *(("broken", random.uniform(0, seconds)) for _ in range(20)), ("broken", None)]
+print("STATUS", [attempt(*arguments) for arguments in attempts])
 """
 
 
@@ -222,7 +223,8 @@ SPY = """
 run:
   - "@settings"
   - $@job.train(@train#trainer)
-  - $torch.save([@network.state_dict(), @train#sampler.batch(0)[0], @train#trainer.state.iteration], '{}' + str(@train#trainer.state.rank))
+  - $torch.save([@network.state_dict(), @train#sampler.batch(0)[0], @state.iteration], '{}' + str(@state.rank))
+state: $@train#trainer.state
 """
 
 

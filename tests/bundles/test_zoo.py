@@ -13,7 +13,8 @@ from monai.bundle import ConfigWorkflow
 from neurobundles.exporting import export_bundle
 from tests.helpers import BUNDLES, ROOT, TINY, run
 
-REQUIRED = "schema version changelog name monai_version pytorch_version numpy_version required_packages_version task description authors copyright"
+REQUIRED = "schema version changelog name task description authors copyright required_packages_version"
+REQUIRED += " monai_version pytorch_version numpy_version"
 FORMAT = "type format modality num_channels spatial_shape dtype value_range is_patch_data channel_def"
 
 

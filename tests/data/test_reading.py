@@ -173,7 +173,7 @@ def patched(offset, replacement):
         ("a.nii.gz", gzip.compress(patched(42, struct.pack("<3h", 1000, 1000, 1000))), "cut short"),
         (
             "a.mha",
-            b"ObjectType = Image\nNDims = 3\nDimSize = 9000 9000 9000\nElementType = MET_FLOAT\nElementDataFile = LOCAL\n",
+            b"NDims = 3\nDimSize = 9000 9000 9000\nElementType = MET_FLOAT\nElementDataFile = LOCAL\n",
             "limit",
         ),
     ],

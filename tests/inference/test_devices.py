@@ -12,7 +12,8 @@ from neurobundles.networks.dense3d import DenseSeg
 from neurobundles.networks.dilated import DilatedTriplanar
 from neurobundles.networks.patch_cnn import PatchCNN
 from neurobundles.networks.two_stage import TwoStage
-from neurobundles.training.stepping import SegmentationLoss, make_optimizer
+from neurobundles.training.optimizers import make_optimizer
+from neurobundles.training.stepping import SegmentationLoss
 from neurobundles.training.two_stage import PartialLoss
 from neurobundles.transforms.samplers import Sampler
 from tests.helpers import BUNDLES, TINY, described, prepared, run, table

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from neurobundles.inference.devices import channels_last, processor_has_bf16, reuse_freed_memory
-from neurobundles.training.stepping import Trainee
-from neurobundles.transforms.gathering import Patches
 from neurobundles.networks.dense3d import DenseSeg, Upsampler
 from neurobundles.networks.dilated import DilatedTriplanar
 from neurobundles.networks.patch_cnn import PatchCNN
+from neurobundles.training.stepping import Trainee
+from neurobundles.transforms.gathering import Patches
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,11 @@ def test_dense3d_has_the_stock_gradients(dtype, layout, tolerance):
 @pytest.mark.parametrize(
     ("network", "side"),
     [(DenseSeg(), 16), (DenseSeg(), 32), (DenseSeg(), 48), (DilatedTriplanar(), 1), (DilatedTriplanar(), 2)]
-    + [(PatchCNN(2, variant=variant, patch_size=size), 1) for variant in ("stacked", "triplanar", "3d") for size in (9, 12)],
+    + [
+        (PatchCNN(2, variant=variant, patch_size=size), 1)
+        for variant in ("stacked", "triplanar", "3d")
+        for size in (9, 12)
+    ],
 )
 def test_bf16_gradients_of_small_maps_read_no_stray_memory(network, side):
     def leave_nans_behind(*_):
@@ -77,7 +81,9 @@ def test_bf16_gradients_of_small_maps_read_no_stray_memory(network, side):
         if isinstance(module, torch.nn.Conv3d):
             module.register_forward_hook(poison_backward)
     views = [torch.randn(4, 2, *(size + side - 1 for size in view)) for view in getattr(network, "views", [[1] * 3])]
-    Trainee(network, "cpu", "bf16")(Patches(views, None) if hasattr(network, "views") else views[0]).sin().mean().backward()
+    Trainee(network, "cpu", "bf16")(
+        Patches(views, None) if hasattr(network, "views") else views[0]
+    ).sin().mean().backward()
     assert all(parameter.grad.abs().max() < 1e4 for parameter in network.parameters())
 
 

@@ -7,9 +7,10 @@ from monai.losses import DiceCELoss
 from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
 from neurobundles.networks.dense3d import DenseSeg
+from neurobundles.training.optimizers import make_optimizer
 from neurobundles.training.schedule import SHAPES, last_step_allowed
 from neurobundles.training.split import split_cases
-from neurobundles.training.stepping import SegmentationLoss, Trainee, make_optimizer
+from neurobundles.training.stepping import SegmentationLoss, Trainee
 
 
 def split(ids, seed=0, **options):

@@ -20,10 +20,10 @@ val_interval: 2  # epochs between validations
 crop_size: 48  # side of a training crop in voxels, a multiple of 16
 batch_size: 2  # crops per step
 balanced: true  # centre crops on each class alike, not on any brain voxel
-optimizer_name: adamw  # adamw, adam, sgd or adadelta
+optimizer_name: adamw  # muon, adamw, adam, sgd or adadelta
 learning_rate: 0.003  # at its highest
 momentum: 0.9  # Adam's first beta
-weight_decay: 0.01  # decoupled for adamw, an L2 term for the others
+weight_decay: 0.01  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
 freeze_norm_at: 0.7  # share of the run after which batch norm keeps its statistics; 1 for never
 dice_weight: 1.0  # weight of the Dice loss beside cross-entropy
@@ -48,7 +48,7 @@ network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
 optimizer:
-  _target_: neurobundles.training.stepping.make_optimizer
+  _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
   name: "@optimizer_name"
   learning_rate: "@learning_rate"

@@ -19,14 +19,14 @@ max_epochs: 300  # training ends here, or earlier with max_minutes
 steps_per_epoch: 50  # steps between checkpoints
 voxels_per_class: null  # if set, an epoch has this many samples per class and case instead
 val_interval: 4  # epochs between validations
-crop_size: 24  # side of the cube that one sample labels; 1 is the paper's patch per voxel
+crop_size: 20  # side of the cube that one sample labels; 1 is the paper's patch per voxel
 batch_size: 2  # tiles per step, each centred on any class alike
-optimizer_name: adamw  # adamw, adam, sgd or adadelta
-learning_rate: 0.003  # at its highest
+optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
+learning_rate: 0.005  # at its highest
 momentum: 0.9  # Adam's first beta
-weight_decay: 0.01  # decoupled for adamw, an L2 term for the others
+weight_decay: 0.01  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
-freeze_norm_at: 0.6  # share of the run after which batch norm keeps its statistics; 1 for never
+freeze_norm_at: 0.1  # share of the run after which batch norm keeps its statistics; 1 for never
 dice_weight: 1.0  # weight of the Dice loss beside cross-entropy
 dropout: 0.0  # before the output layer
 identity_start: true  # start each layer near the identity, not at random
@@ -51,7 +51,7 @@ network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
 optimizer:
-  _target_: neurobundles.training.stepping.make_optimizer
+  _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
   name: "@optimizer_name"
   learning_rate: "@learning_rate"

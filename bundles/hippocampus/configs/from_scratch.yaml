@@ -11,5 +11,6 @@ max_epochs: 50
 steps_per_epoch: 100
 val_interval: 5
 val_batches: 24
-learning_rate: 0.004
-freeze_norm_at: 0.5
+optimizer_name: muon
+learning_rate: 0.005
+freeze_norm_at: 0.4

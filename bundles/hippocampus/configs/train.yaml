@@ -20,10 +20,10 @@ steps_per_epoch: 50  # steps between checkpoints
 val_interval: 2  # epochs between validations
 val_batches: 16  # batches of validation crops, drawn once
 batch_size: 4  # crops per step
-optimizer_name: adamw  # adamw, adam, sgd or adadelta
+optimizer_name: adamw  # muon, adamw, adam, sgd or adadelta
 learning_rate: 0.0005  # at its highest
 momentum: 0.9  # Adam's first beta
-weight_decay: 0.02  # decoupled for adamw, an L2 term for the others
+weight_decay: 0.02  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
 freeze_norm_at: 0.0  # share of the run after which batch norm keeps its statistics; 1 for never
 fine_tune: true  # false starts from random weights, as from_scratch.yaml does
@@ -53,7 +53,7 @@ network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
 optimizer:
-  _target_: neurobundles.training.stepping.make_optimizer
+  _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
   name: "@optimizer_name"
   learning_rate: "@learning_rate"

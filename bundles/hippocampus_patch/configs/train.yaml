@@ -29,7 +29,7 @@ batch_size: 50  # patches per step
 optimizer_name: sgd  # sgd, adadelta (with learning_rate 1), adam or adamw
 learning_rate: 0.01  # at its highest
 momentum: 0.0  # SGD's momentum, or Adam's first beta
-weight_decay: 0.0  # decoupled for adamw, an L2 term for the others
+weight_decay: 0.0  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
 phantom_size: 64  # side of the demo's phantoms in voxels
 
@@ -58,7 +58,7 @@ network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
 optimizer:
-  _target_: neurobundles.training.stepping.make_optimizer
+  _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
   name: "@optimizer_name"
   learning_rate: "@learning_rate"

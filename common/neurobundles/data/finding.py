@@ -106,7 +106,7 @@ def _dataset_json(path: Path) -> tuple[tuple[str, ...], dict[int, str]]:
     content = read_json(path)
     try:
         contrasts = content.get("channel_names") or content.get("modality") or {}
-        names = {}
+        names: dict[int, str] = {}
         for key, value in content.get("labels", {}).items():
             if key.isdigit() or not isinstance(value, list):  # nnU-Net's regions are lists, and name no one value
                 names |= {int(key): str(value)} if key.isdigit() else {int(value): key}

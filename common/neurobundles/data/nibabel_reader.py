@@ -55,6 +55,7 @@ def _voxels(proxy: Any) -> np.ndarray:
     room = path.stat().st_size * (MAX_GZIP_RATIO if path.name.lower().endswith("gz") else 1)
     if claimed > room:
         raise Refusal(f"{path}: is cut short: its header promises {claimed:,} bytes of voxels")
+    file: Any
     with ImageOpener(str(path)) as file:
         try:
             stored = array_from_file(proxy.shape, proxy.dtype, file, proxy.offset, mmap=False)

@@ -33,18 +33,18 @@ class DilatedInferer(VolumeInferer):
         tuned: Any = self.tuned.of(network, dtype)
         image, mask = volume[:-1].to(dtype), host_mask(volume)
         scores = network.classifier.bias.float().repeat(*mask.shape, 1)
+        branches = [branch for branch, views in zip(tuned.branches, tuned.views_of_branch, strict=True) for _ in views]
         slab = SLAB.get(volume.device.type, DEFAULT_SLAB)
         for tile in even_tiles(bounding_box(mask), [self.tile_size] * 3):
             if not mask[tile].any():
                 continue
-            for number, (view, weight) in enumerate(
-                zip(tuned.views, tuned.classifier.weight.split(WIDTH, 1), strict=True)
+            for view, branch, weight in zip(
+                tuned.views, branches, tuned.classifier.weight.split(WIDTH, 1), strict=True
             ):
-                branch = tuned.branches[tuned.branch_of_view[number]]
                 run = _plane_features if 1 in view else _cube_features
                 for box, features in run(image, tile, mask[tile], branch, view, slab):
                     scores[tile][box] += F.linear(features, weight.flatten(1))
-        return scores.permute(3, 0, 1, 2).contiguous().softmax(0)  # type: ignore[no-any-return]
+        return scores.permute(3, 0, 1, 2).contiguous().softmax(0)
 
 
 def _slabs(mask: np.ndarray, axis: int, thickness: int) -> Iterator[Box]:
@@ -86,12 +86,13 @@ def _cube_features(
     buffer = source.new_zeros((1, *needed[-1].shape, WIDTH)).permute(0, 4, 1, 2, 3)
     for layer, wanted in zip(branch, reversed(needed), strict=True):
         for box in _slabs(wanted, 0, 2 * slab):
-            block = source[(..., *(slice(span.start, span.stop + 2) for span in box))]
+            x, y, z = box
+            block = source[..., x.start : x.stop + 2, y.start : y.stop + 2, z.start : z.stop + 2]
             features = layer(block.contiguous(memory_format=torch.channels_last_3d))
             if wanted is mask:
                 yield box, features[0].permute(1, 2, 3, 0)
             else:
-                buffer[(..., *box)] = features
+                buffer[..., x, y, z] = features
         source = buffer
 
 

@@ -28,7 +28,7 @@ class VolumeInferer(Inferer):
     def predict(self, volume: Tensor, network: Any, dtype: torch.dtype) -> Tensor:
         """The network's probabilities, (output, R, A, S) in fp32. They count only within the volume's mask."""
 
-    def __call__(self, inputs: Tensor, network: nn.Module, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         reuse_freed_memory()
         with torch.no_grad(), exact_fp32():
             volumes = convert_to_tensor(inputs, track_meta=False)

@@ -93,7 +93,7 @@ def dense_scores(image: Tensor, block: Box, network: Any, dtype: torch.dtype) ->
         for tower, weight in zip(towers, weights, strict=True):
             tiled += tower.hidden(weight[units].to(dtype))
         scores += F.linear(hidden.relu_(), network.output.weight[:, units].to(dtype))
-    return scores.view(*_sides(block), -1)[: sides[0], : sides[1], : sides[2]].flatten(0, 2)  # type: ignore[no-any-return]
+    return scores.view(*_sides(block), -1)[: sides[0], : sides[1], : sides[2]].flatten(0, 2)
 
 
 class DenseTower:
@@ -105,7 +105,7 @@ class DenseTower:
         self.taps = tower.sides[-len(self.axes) :]
         for axis in range(3):
             maps = maps.unfold(axis, tile[axis] + _reach(tower, axis), tile[axis])
-        # Now (3 tile numbers, map, 3 places in the tile). Places along a thin axis need no transform: they count as tiles.
+        # Now (3 tile numbers, map, 3 places in the tile). Places along a thin axis count as further tiles.
         thin = [4 + axis for axis in range(3) if axis not in self.axes]
         self.order = [*(4 + axis for axis in self.axes), 0, 1, 2, *thin]
         self.tiles = [maps.shape[dim] for dim in self.order[len(self.axes) :]]

@@ -43,7 +43,7 @@ class TwoStageInferer(Inferer):
         super().__init__()
         self.precision, self.tuned = precision, TunedCopies()
 
-    def __call__(self, inputs: Any, network: nn.Module, *args: Any, **kwargs: Any) -> list[Sighting]:
+    def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> list[Sighting]:
         reuse_freed_memory()
         description_of(members_of(network)[0])
         dtype = compute_type(self.precision, inputs.device)

@@ -38,7 +38,7 @@ def build_network(architecture: Architecture, description: Description, source: 
         raise Refusal(str(error)) from error
     network.description = description
     network.register_load_state_dict_pre_hook(_take_description)
-    return network  # type: ignore[no-any-return]
+    return network
 
 
 def load_network(architecture: Architecture, path: Path) -> nn.Module:

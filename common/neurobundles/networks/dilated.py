@@ -17,14 +17,14 @@ def _pass_through(weight: Tensor) -> None:
     whole receptive field, and training then spends hundreds of steps on finding it again."""
     outputs, inputs, *kernel = weight.shape
     weight *= 0.15
-    middle = weight[(..., *(side // 2 for side in kernel))]
+    middle = weight[:, :, kernel[0] // 2, kernel[1] // 2, kernel[2] // 2]
     middle += 0.5 * (torch.eye(outputs) if inputs == outputs else torch.randn(outputs, inputs))
 
 
 def _branch(
     in_channels: int, kernel: tuple[int, int, int], dilations: tuple[int, ...], identity: bool
 ) -> nn.Sequential:
-    layers = []
+    layers: list[nn.Module] = []
     for dilation in dilations:
         convolution = nn.Conv3d(
             WIDTH if layers else in_channels, WIDTH, kernel, dilation=(1, dilation, dilation), bias=False
@@ -55,11 +55,11 @@ class DilatedTriplanar(nn.Module):
         ]
         self.field = PLANE
         self.views = [[1, PLANE, PLANE], [PLANE, 1, PLANE], [PLANE, PLANE, 1]]
-        self.branch_of_view = [0, 0, 0] if variant == "shared" else [0, 1, 2]
+        self.views_of_branch = [[0, 1, 2]] if variant == "shared" else [[0], [1], [2]]
         if variant == "combined":
             branches.append(_branch(in_channels, (3, 3, 3), (1,) * CUBE_LAYERS, identity_start))
             self.views.append([CUBE, CUBE, CUBE])
-            self.branch_of_view.append(3)
+            self.views_of_branch.append([3])
         self.branches = nn.ModuleList(branches)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Conv3d(WIDTH * len(self.views), out_channels, 1)
@@ -70,7 +70,7 @@ class DilatedTriplanar(nn.Module):
     def classify(self, patches: list[Tensor], position: Tensor | None = None) -> Tensor:
         features = []
         for number, branch in enumerate(self.branches):
-            views = [view for view, owner in enumerate(self.branch_of_view) if owner == number]
+            views = self.views_of_branch[number]
             inputs = [thin_axis_first(patches[view], view % 3) for view in views]
             if self.training and len(views) > 1:
                 # Shared weights have one set of running statistics, so the planes must share their batch statistics.

@@ -32,7 +32,7 @@ class Tower(nn.Module):
         patch = thin_axis_first(patch, self.axis)
         if self.scale > 1:
             patch = F.avg_pool3d(patch.float(), [1, self.scale, self.scale]).to(patch.dtype)
-        return self.second(self.first(patch).relu_()).relu_().permute(0, 2, 3, 4, 1).flatten(1)  # type: ignore[no-any-return]
+        return self.second(self.first(patch).relu_()).relu_().permute(0, 2, 3, 4, 1).flatten(1)
 
 
 class PatchCNN(nn.Module):

@@ -19,7 +19,7 @@ class PreparedCases(Dataset):
         self.keys = keys
 
     def __getitem__(self, index: Any) -> dict[str, Any]:
-        return self._cache[index]  # type: ignore[no-any-return]
+        return self._cache[index]
 
     @cached_property
     def _cache(self) -> list[dict[str, Any]]:

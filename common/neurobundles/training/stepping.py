@@ -1,7 +1,5 @@
 """The parts of one training step, which MONAI's `SupervisedTrainer` puts together."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +7,6 @@ from ignite.utils import apply_to_tensor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.errors import require_choice
 from ..inference.devices import compute_type
 from ..transforms.gathering import Patches
 from ..transforms.samplers import IGNORED, Batch
@@ -60,22 +57,3 @@ class SegmentationLoss(nn.Module):
         truth = targets.flatten(1)[:, None] == torch.arange(scores.shape[1], device=scores.device)[:, None]
         overlap, total = (probabilities * truth).sum((0, 2)), probabilities.sum((0, 2)) + truth.sum((0, 2))
         return loss + self.dice_weight * (1 - ((2 * overlap + 1) / (total + 1)).mean())
-
-
-def make_optimizer(
-    network: nn.Module, name: str, learning_rate: float, weight_decay: float = 0.0, momentum: float = 0.0
-) -> torch.optim.Optimizer:
-    """`momentum` is Adam's β1. A network's `relative_rate` slows some of its parameters."""
-    by_rate: dict[float, list[nn.Parameter]] = defaultdict(list)
-    for parameter_name, parameter in network.named_parameters():
-        by_rate[learning_rate * getattr(network, "relative_rate", lambda _: 1.0)(parameter_name)].append(parameter)
-    groups: Sequence[Any] = [
-        {"params": parameters, "lr": rate, "initial_lr": rate, "weight_decay": weight_decay}
-        for rate, parameters in by_rate.items()
-    ]
-    fused = next(network.parameters()).device.type in ("cpu", "cuda")
-    if require_choice("optimizer_name", name, ("adamw", "adam", "sgd", "adadelta")) == "adadelta":
-        return torch.optim.Adadelta(groups, rho=0.95, eps=1e-6)  # Zeiler's (2012) constants
-    if name == "sgd":
-        return torch.optim.SGD(groups, momentum=momentum, fused=fused)
-    return (torch.optim.AdamW if name == "adamw" else torch.optim.Adam)(groups, betas=(momentum, 0.999), fused=fused)

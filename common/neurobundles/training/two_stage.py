@@ -41,7 +41,7 @@ def crop_dice(stages: Sequence[Tensor], targets: Sequence[Tensor]) -> float:
 def with_teachable_stages(network: Any, white_matter: Sequence[int] | None) -> nn.Module:
     """Left and right labels alone would make the coarse stage forget the brain, so then it stays as it is."""
     network.coarse.requires_grad_(bool(white_matter or description_of(network).phantom_size))
-    return network  # type: ignore[no-any-return]
+    return network
 
 
 class DescribeHeads:

@@ -27,7 +27,7 @@ def clean_blobs(classes: np.ndarray, spacing_mm: Sequence[float], min_mm3: float
     for number in np.unique(crop[crop > 0]):
         blobs, sizes = _blobs(crop == number)
         is_small = sizes < least
-        is_small[[0, 1 + sizes[1:].argmax()]] = False
+        is_small[0] = is_small[1 + sizes[1:].argmax()] = False
         crop[is_small[blobs]] = 0
         centroids[number] = np.argwhere(crop == number).mean(axis=0)
     # The frame joins all background that reaches the box's edge into blob 1, the outside.

@@ -67,10 +67,7 @@ def empty_level(channel: np.ndarray) -> tuple[float, float]:
 
 
 def _not_empty(channel: np.ndarray, level: float, noise: float) -> np.ndarray:
-    if noise == 0:
-        mask = channel != channel.dtype.type(level)
-    else:
-        mask = np.abs(channel - np.float32(level)) > noise
+    mask = np.abs(channel - np.float32(level)) > noise if noise else channel != channel.dtype.type(level)
     if noise or _has_strays(mask):
         blobs, _ = ndimage.label(mask)
         sizes = np.bincount(blobs.ravel())

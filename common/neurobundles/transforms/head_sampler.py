@@ -77,7 +77,7 @@ class HeadSampler(SeededBatches):
 
         def drawn(sets: Sequence[Sequence[Head]], count: int) -> list[Head]:
             turns = [sets[(step * count + index) % len(sets)] for index in range(count)]
-            return [heads[rng.integers(len(heads))] for heads in turns]
+            return [heads[int(rng.integers(len(heads)))] for heads in turns]
 
         stages = [[self._crop(head, rng) for head in drawn(self.sets, self.batch_size)]]
         if not self.is_validation and (whole := [heads for heads in self.sets if heads[0].targets]):
@@ -140,7 +140,7 @@ def _whole_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     image = rescanned(image, rng, bias=0.3, noise=0.06)
     targets[INTRACRANIAL].masked_fill_(targets[-1] > 0.1, torch.nan)
     if rng.random() < 0.3:  # without skull, tightly or loosely
-        image = image * (blurred(brain) * rng.uniform(1, 4) * rng.integers(2)).maximum(brain).clamp(0, 1)
+        image = image * (blurred(brain) * rng.uniform(1, 4) * int(rng.integers(2))).maximum(brain).clamp(0, 1)
         targets[INTRACRANIAL] = torch.nan
     elif rng.random() < 0.3:  # defaced, or with a short field of view
         direction = rng.normal((0, 0.5, -1), 0.5)

@@ -1,4 +1,4 @@
-"""Where a hippocampus lies and points, and the intensity scaling of the two stages. Training and inference share these."""
+"""Where a hippocampus lies and points, and how the two stages scale intensities, in training and inference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .fields import Field, Frame
+from .region import cut
 
 CORE_MM = (14, 22, 12)  # half sides of the middle of a crop, which no skull stripping or tight cropping reaches
 SOURCE_MM = 3.0  # heads are smoothed to this before the coarse stage samples them
@@ -43,9 +44,11 @@ def crop_frames(blobs: Sequence[Blob]) -> list[Frame]:
 
 def scaled_crop(crop: Tensor) -> Tensor:
     """Z-scored by its middle."""
-    core = crop[
-        (..., *(slice(side // 2 - half, side // 2 + half) for side, half in zip(crop.shape[-3:], CORE_MM, strict=True)))
-    ]
+    core = cut(
+        crop,
+        [side // 2 - half for side, half in zip(crop.shape[1:], CORE_MM, strict=True)],
+        [2 * half for half in CORE_MM],
+    )
     return ((crop - core.mean()) / core.std().clamp_min(1e-6)).clamp(-6, 6)
 
 

@@ -34,7 +34,7 @@ def resample(volume: Tensor, shape: Sequence[int]) -> Tensor:
     if tuple(volume.shape[1:]) == tuple(shape):
         return volume
     if all(new >= old for new, old in zip(shape, volume.shape[1:], strict=True)):
-        return F.interpolate(volume[None], tuple(shape), mode="trilinear")[0]  # type: ignore[no-any-return]
+        return F.interpolate(volume[None], tuple(shape), mode="trilinear")[0]
     # PyTorch smooths in two dimensions only.
     planes = F.interpolate(volume, tuple(shape[1:]), mode="bilinear", antialias=True).flatten(2)
     rows: Tensor = F.interpolate(planes[None], (shape[0], planes.shape[2]), mode="bilinear", antialias=True)
@@ -42,7 +42,7 @@ def resample(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def resample_classes(classes: Tensor, shape: Sequence[int]) -> Tensor:
-    return F.interpolate(classes[None], tuple(shape), mode="nearest-exact")[0]  # type: ignore[no-any-return]
+    return F.interpolate(classes[None], tuple(shape), mode="nearest-exact")[0]
 
 
 def fractions(voxels: Tensor, shape: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Training batches. Each follows from the seed and the step's number alone, so a resumed run repeats an unbroken one."""
+"""Training batches. Each follows from the seed and its step alone, so a resumed run repeats an unbroken one."""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -86,9 +86,7 @@ def _judge(sighting: Sighting, tissue: Tensor, measures: Mapping[str, Any], brai
         verdict.doubts.append(f"its quality is {measures['quality']:.2f}: the plain and the mirrored pass disagree")
     least, most = brain_range
     if not 0.85 * least < measures["brain_mm3"] < 1.25 * most:
-        verdict.doubts.append(
-            f"its brain fills {measures['brain_mm3'] / 1000:.0f} ml; in training {least / 1000:.0f} to {most / 1000:.0f}"
-        )
+        verdict.doubts.append(f"its brain is {measures['brain_mm3']:,} mm³; in training it was {least:,} to {most:,}")
     if tissue.any() and _is_cut_off(sighting, tissue):
         verdict.doubts.append("part of its brain lies beyond the scan")
     frame = sighting.frames[0]

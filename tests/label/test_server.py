@@ -1,0 +1,206 @@
+"""A real MONAI Label server with all exports, started as users start it and driven over HTTP on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import nibabel as nib
+import numpy as np
+import pytest
+import requests
+from scipy import ndimage
+
+from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
+from neurobundles.exporting import export_bundle
+from neurobundles.model.storage import read_description
+from tests.anatomy import template_head
+from tests.helpers import BUNDLES, ROOT, TINY, command_line, run, same_weights, save, succeed, turned, voxels_of
+
+LABEL_ENV = Path(os.environ.get("LABEL_ENV", ROOT / ".venv-label"))
+# Other variants and class counts than the defaults, which the server must take from the model files.
+TRAINING = {
+    "dense3d": {"steps_per_epoch": 15, "labels": "{GM: 150, WM: 250}"},
+    "dilated": {"steps_per_epoch": 8, "variant": "shared", "crop_size": 8},
+    "hippocampus_patch": {"steps_per_epoch": 40, "variant": "3d"},
+}
+
+
+def uneven(voxels, affine):
+    """Flipped, with the first axis resampled to shorter voxels."""
+    voxels = ndimage.zoom(voxels, (1.25, 1, 1), order=0, grid_mode=True, mode="nearest")
+    return turned(voxels, affine @ np.diag([0.8, 1, 1, 1]), "LPS")
+
+
+def write_studies(studies):
+    """An infant's T2 lies in a subfolder or, for the last, in a 4D file."""
+    for number in range(3):
+        tissue, adult = tissue_phantom(number + 20, 24), hippocampus_phantom(number + 20, 32)
+        (t1, affine), (t2, _) = (uneven(image, tissue.grid.affine) for image in tissue.images.values())
+        save(studies / f"infant{number}.nii.gz", np.stack([t1, t2], 3) if number == 2 else t1, affine)
+        if number < 2:
+            save(studies / "t2" / f"infant{number}.nii.gz", t2, affine)
+        save(studies / f"adult{number}.nii.gz", *uneven(adult.images["T1"], adult.grid.affine))
+        save(studies / f"head{number}.nii.gz", *uneven(*template_head(mm=2, seed=number)))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, tissue_data, hippocampus_data):
+    root, port = tmp_path_factory.mktemp("label"), free_port()
+    environment = os.environ | {"PATH": f"{LABEL_ENV / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    succeed(["monailabel", "apps", "--download", "--name", "monaibundle", "--output", root / "app"], env=environment)
+    models = root / "app" / "monaibundle" / "model"
+    for name in BUNDLES:
+        if name in TRAINING:
+            data = hippocampus_data if "hippocampus" in name else tissue_data
+            run(name, "train", dataset_dir=data, ckpt_dir=root / name, **TINY[name] | TRAINING[name])
+        folder = export_bundle(name, models, root / name if name in TRAINING else None)
+        config = folder / "configs" / "train.yaml"
+        config.write_text(config.read_text().replace("steps_per_epoch:", "steps_per_epoch: 2  #"))
+    shutil.copytree(models / "dense3d", models / "untrained", ignore=shutil.ignore_patterns("model.pt"))
+    write_studies(root / "studies")
+    options = {"VENV": sys.prefix, "LABEL_ENV": LABEL_ENV, "LABEL_APP": root / "app"}
+    options |= {"STUDIES": root / "studies", "PORT": port, "MODELS": ",".join([*BUNDLES, "untrained"])}
+    with (root / "log").open("w") as log:
+        words = ["make", "label", *(f"{key}={value}" for key, value in options.items())]
+        process = subprocess.Popen(words, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
+    session = requests.Session()
+    session.trust_env = False  # no proxy
+
+    def call(method, path, **options):
+        return session.request(method, f"http://127.0.0.1:{port}{path}", timeout=300, **options)
+
+    try:
+        wait_for(lambda: process.poll() is not None or "Uvicorn running" in (root / "log").read_text())
+        assert process.poll() is None, (root / "log").read_text()[-3000:]
+        yield SimpleNamespace(call=call, root=root, models=models, log=lambda: (root / "log").read_text())
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.5)
+    pytest.fail("the server did not get there in ten minutes")
+
+
+def cases_for(bundle):
+    kind = {"hippocampus": "head", "hippocampus_patch": "adult"}.get(bundle, "infant")
+    return [f"{kind}{number}" for number in range(3)]
+
+
+def served_mask(server, bundle, case, upload=False):
+    files = {"file": (f"{case}.nii.gz", (server.root / "studies" / f"{case}.nii.gz").read_bytes())} if upload else None
+    query = {"output": "image"} | ({} if upload else {"image": case})
+    response = server.call("POST", f"/infer/{bundle}", params=query, files=files)
+    assert response.ok, server.log()[-3000:]
+    path = server.root / "served.nii.gz"
+    path.write_bytes(response.content)
+    return path
+
+
+def command_line_masks(server, bundle, name):
+    """From the export, in the server's environment, which does not have this project."""
+    out, scans = server.root / f"{bundle}-{name}", server.root / f"{bundle}.csv"
+    rows = [
+        f"{case},studies/{case}.nii.gz," + (f"studies/t2/{case}.nii.gz" if case in ("infant0", "infant1") else "")
+        for case in cases_for(bundle)
+    ]
+    scans.write_text("\n".join(["case,image,t2", *rows]))
+    succeed(
+        command_line(
+            server.models / bundle, "inference", python=LABEL_ENV / "bin" / "python", input=scans, output_dir=out
+        ),
+        cwd=server.root,
+    )
+    return {case: out / f"{case}_seg.nii.gz" for case in cases_for(bundle)}
+
+
+def assert_same_masks(server, bundle, name):
+    masks = command_line_masks(server, bundle, name)
+    for case, expected in masks.items():
+        served = served_mask(server, bundle, case, upload=case.endswith("2"))
+        np.testing.assert_array_equal(voxels_of(served), voxels_of(expected))
+        np.testing.assert_allclose(nib.load(served).affine, nib.load(expected).affine, atol=1e-3)
+    assert len(np.unique(voxels_of(expected))) > 2
+    return masks
+
+
+def train_on(server, bundle, labels):
+    for case, path in labels.items():
+        assert server.call(
+            "PUT",
+            "/datastore/label",
+            params={"image": case, "tag": "final"},
+            files={"label": ("l.nii.gz", path.read_bytes())},
+        ).ok
+    assert server.call("POST", f"/train/{bundle}", json={"max_epochs": 1, "multi_gpu": False, "val_split": 0.34}).ok
+    wait_for(lambda: server.call("GET", "/train/").json()["status"] in ("DONE", "ERROR"))
+    task = server.call("GET", "/train/").json()
+    assert task["status"] == "DONE", "\n".join(task["details"][-30:])
+    for case in labels:
+        assert server.call("DELETE", "/datastore/label", params={"id": case, "tag": "final"}).ok
+    return "\n".join(task["details"])
+
+
+def test_every_bundle_is_offered_with_its_models_labels(server):
+    info = server.call("GET", "/info/").json()
+    assert (sorted(info["models"]), sorted(info["trainers"])) == (BUNDLES, [*BUNDLES, "untrained"])
+    assert info["models"]["dense3d"]["labels"] == {"gm": 150, "wm": 250}
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_masks_equal_the_command_lines_before_and_after_training(server, bundle):
+    model = server.models / bundle / "models" / "model.pt"
+    before = model.read_bytes()
+    assert "Restored all variables" in train_on(server, bundle, assert_same_masks(server, bundle, "before"))
+    backup = model.parent / "training" / "backup-1" / "model.pt"
+    assert backup.read_bytes() == before
+    assert not same_weights(model, backup)
+    assert read_description(model).network_arguments == read_description(backup).network_arguments
+    assert_same_masks(server, bundle, "after")
+
+
+def test_a_bundle_without_weights_learns_from_the_servers_labels(server):
+    labels = {}
+    for number, case in enumerate(cases_for("dense3d")):
+        phantom = tissue_phantom(number + 20, 24)
+        labels[case] = save(server.root / f"truth{number}.nii.gz", *uneven(phantom.label, phantom.grid.affine))
+    train_on(server, "untrained", labels)
+    description = read_description(server.models / "untrained" / "models" / "model.pt")
+    assert (description.channels, list(description.classes), description.phantom_size) == (
+        ["T1", "T2"],
+        ["CSF", "GM", "WM"],
+        None,
+    )
+
+
+def test_a_model_that_no_longer_fits_and_a_missing_t2_are_refused(server, tissue_data):
+    assert server.call("POST", "/infer/dense3d", params={"image": "adult0"}).status_code == 500
+    assert "has no T2" in server.log()
+    run(
+        "dilated",
+        "train",
+        dataset_dir=tissue_data,
+        ckpt_dir=server.root / "other",
+        variant="separate",
+        **TINY["dilated"],
+    )
+    shutil.copy(server.root / "other" / "model.pt", server.models / "dilated" / "models")
+    assert server.call("POST", "/infer/dilated", params={"image": "infant0"}).status_code == 500
+    assert "restart" in server.log()
