@@ -24,7 +24,16 @@ from .data.labels import MAX_CLASSES, MAX_VALUE
 from .data.names import contrast_name
 from .inference.devices import checked_device
 
-MONAI_OPTIONS = ("config_file", "meta_file", "logging_file", "args_file", "run_id", "init_id", "final_id", "tracking")
+MONAI_OPTIONS: tuple[str, ...] = (
+    "config_file",
+    "meta_file",
+    "logging_file",
+    "args_file",
+    "run_id",
+    "init_id",
+    "final_id",
+)
+MONAI_OPTIONS += ("tracking", "tracking_uri", "experiment_name", "run_name")
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 

@@ -16,6 +16,7 @@ from scipy import ndimage
 from neurobundles.data.errors import Refusal
 from neurobundles.data.files import checksum
 from neurobundles.data.reading import read_volume
+from neurobundles.model.storage import load_model, save_model
 from tests.helpers import in_ras, run, save, succeed, table, turned, voxels_of
 
 AXES = st.tuples(st.sampled_from("RL"), st.sampled_from("AP"), st.sampled_from("SI")).flatmap(st.permutations)
@@ -122,6 +123,16 @@ def test_bad_cases_fail_by_name_and_the_others_finish(segment, scans, tmp_path):
     }
     assert len(list(tmp_path.glob("out/*_seg.nii.gz"))) == 2
     assert statuses(segment(scans / "swapped-T1.nii.gz", "forced", force=True)) == {"swapped": "flagged"}
+
+
+def test_an_empty_mask_fails_and_counts_against_the_mean(segment, scans, tmp_path, tissue_model):
+    weights, description = load_model(tissue_model / "model.pt")
+    weights["classifier.2.bias"][0] = 1e4
+    save_model(tmp_path / "blind" / "model.pt", weights, description)
+    with pytest.raises(Refusal, match="found nothing to label"):
+        segment(scans, config="evaluate", ckpt_dir=tmp_path / "blind")
+    assert not list(tmp_path.glob("out/*_seg*"))
+    assert [(row["dice"], row["empty"]) for row in table(tmp_path / "out" / "summary.csv")][:3] == [("0.0", "1")] * 3
 
 
 def test_a_rerun_redoes_only_what_changed(segment, scans):

@@ -120,20 +120,20 @@ def test_empty_folders_and_clashes_are_refused(tmp_path, names, cause):
     "text",
     [
         "case,t1,label\n007,s/é 1.nii,l.nii\n",
-        "\ufeffCase ; T1 ; Label;age\r\n\r\n;;;\r\n007 ; s\\é 1.nii ; l.nii;3,5\r\n",
+        "Case ; T1 ; Label;age\r\n\r\n;;;\r\n007 ; s\\é 1.nii ; l.nii;3,5\r\n",
         'sep=,\nMy study, 2024\n\n"label","CASE","T1w"\n"l.nii", "007","s/é 1.nii"',
         "case\tt1\tt2\tlabel\t\r007\ts/é 1.nii\t\tl.nii\t\r",
     ],
 )
-def test_case_lists_as_people_save_them(tmp_path, text):
-    (tmp_path / "cases.csv").write_bytes(text.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_case_lists_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "cases.csv").write_bytes(text.encode(encoding))
     assert found(tmp_path, source="cases.csv") == {"007": {"T1": "s/é 1.nii", "label": "l.nii"}}
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("case,t1\né,a.nii".encode("cp1252"), "CSV UTF-8"),
         (b"case,t1\n1,a,b.nii", "line 2: has more cells"),
         (b"case,t1\n1,a.nii\n2,", "line 3: names no scan"),
         (b"case,t1\n1,a.nii\n1,b.nii", "both case 1"),

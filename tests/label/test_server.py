@@ -141,7 +141,7 @@ def assert_same_masks(server, bundle, name):
     return masks
 
 
-def train_on(server, bundle, labels):
+def train_on(server, bundle, labels, **options):
     for case, path in labels.items():
         assert server.call(
             "PUT",
@@ -149,7 +149,7 @@ def train_on(server, bundle, labels):
             params={"image": case, "tag": "final"},
             files={"label": ("l.nii.gz", path.read_bytes())},
         ).ok
-    assert server.call("POST", f"/train/{bundle}", json={"max_epochs": 1, "multi_gpu": False, "val_split": 0.34}).ok
+    assert server.call("POST", f"/train/{bundle}", json={"max_epochs": 1, "val_split": 0.34} | options).ok
     wait_for(lambda: server.call("GET", "/train/").json()["status"] in ("DONE", "ERROR"))
     task = server.call("GET", "/train/").json()
     assert task["status"] == "DONE", "\n".join(task["details"][-30:])
@@ -181,7 +181,7 @@ def test_a_bundle_without_weights_learns_from_the_servers_labels(server):
     for number, case in enumerate(cases_for("dense3d")):
         phantom = tissue_phantom(number + 20, 24)
         labels[case] = save(server.root / f"truth{number}.nii.gz", *uneven(phantom.label, phantom.grid.affine))
-    train_on(server, "untrained", labels)
+    train_on(server, "untrained", labels, run_id="", val_split=0)  # the run_id that clients send by default
     description = read_description(server.models / "untrained" / "models" / "model.pt")
     assert (description.channels, list(description.classes), description.phantom_size) == (
         ["T1", "T2"],

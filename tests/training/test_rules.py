@@ -67,6 +67,25 @@ def test_the_upsamplers_learn_at_a_tenth():
     assert [weight.shape[-1] for weight in groups[1]["params"]] == [4, 6, 10, 18]
 
 
+def test_muon_is_pytorchs_for_kernels_and_adamw_for_the_rest():
+    torch.manual_seed(0)
+    layer = torch.nn.Conv3d(16, 32, 2).to(memory_format=torch.channels_last_3d)
+    first = layer.weight.detach().flatten(1).clone()
+    kernel, bias = first.clone(), layer.bias.detach().clone()
+    optimizers = [
+        make_optimizer(layer, "muon", 0.01, weight_decay=0.1, momentum=0.9),
+        torch.optim.Muon([kernel], 0.01, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([bias], 0.01, weight_decay=0.1),
+    ]
+    for _ in range(3):
+        layer.weight.grad, layer.bias.grad = torch.randn_like(layer.weight), torch.randn(32)
+        kernel.grad, bias.grad = layer.weight.grad.flatten(1).clone(), layer.bias.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (layer.weight.flatten(1) - kernel).norm() < 0.03 * (kernel - first).norm()  # PyTorch's iterates in bf16
+    torch.testing.assert_close(layer.bias.detach(), bias)
+
+
 def test_the_loss_is_monais_over_the_voxels_that_count():
     torch.manual_seed(0)
     scores, targets = torch.randn(2, 3, 4, 5, 6), torch.randint(3, (2, 4, 5, 6))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bs4 import UnicodeDammit
+
 from .case import Case
 from .errors import Refusal
 from .folders import Entry, case_from
@@ -42,10 +44,8 @@ def _table(path: Path, roles: dict[str, str]) -> tuple[list[str], list[tuple[int
     """The role of each column ("" if it has none), and the numbered rows below the header."""
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MB for a case list")
-    try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-    except UnicodeDecodeError as error:
-        raise Refusal(f'{path}: is not UTF-8 text; in Excel, save it as "CSV UTF-8"') from error
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    lines = io.StringIO(text, newline=None).readlines()
     for start, line in enumerate(lines):
         for separator in ",;\t|":
             names = [name.strip().strip('"').strip().lower() for name in line.split(separator)]

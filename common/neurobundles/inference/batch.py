@@ -39,6 +39,9 @@ class Batch:
         self._check_against_model()
         source = self.source or self._phantoms()
         cases = find_cases(source, self.model.description.channels)
+        for case in cases:
+            if not case.images and not self.is_scored:
+                log.warning("%s: is left out, as its name marks a label or a mask and no scan has its id", case.path)
         cases = labelled(cases, source) if self.is_scored else [case for case in cases if case.images]
         if self.output.submission and (odd := [c.id for c in cases if not re.fullmatch(r"subject-\d+", c.id)]):
             raise Refusal(f"--submission iseg needs case ids such as subject-11, not {odd[0]}")

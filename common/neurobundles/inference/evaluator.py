@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from monai.data import Dataset
 from monai.engines import Evaluator
 from monai.inferers import Inferer
@@ -12,6 +13,7 @@ from torch import nn
 
 from ..data.errors import Refusal, cause_of
 from ..model.building import Ensemble, description_of, members_for
+from ..results.metrics import compare_classes
 from .batch import Batch
 
 
@@ -69,4 +71,7 @@ class CaseEvaluator(Evaluator):
             probabilities = self.inferer(case.pop("image")[None].to(self.state.device), Ensemble(members))[0]
             return self.postprocessing({**case, "pred": probabilities, "record": record})
         except (Refusal, Exception) as error:
+            if "truth" in case:  # it counts as an empty mask, or the means would flatter the model
+                names, spacing = list(description_of(members[0]).classes), case["brain"].grid.spacing_mm.tolist()
+                record.metrics = compare_classes(np.zeros_like(case["truth"]), case["truth"], names, spacing)
             return {"record": record, "error": cause_of(error, case["case"].path)}

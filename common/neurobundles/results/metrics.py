@@ -32,6 +32,15 @@ def compare(predicted: np.ndarray, truth: np.ndarray, spacing_mm: Sequence[float
     }
 
 
+def compare_classes(
+    predicted: np.ndarray, truth: np.ndarray, names: Sequence[str], spacing_mm: Sequence[float]
+) -> dict[str, dict[str, float]]:
+    """`compare` for each class of two arrays of class numbers, of which `truth` is not empty."""
+    box = bounding_box((predicted | truth) > 0)
+    predicted, truth = np.ascontiguousarray(predicted[box]), np.ascontiguousarray(truth[box])
+    return {name: compare(predicted == number, truth == number, spacing_mm) for number, name in enumerate(names, 1)}
+
+
 def surface_of(mask: np.ndarray) -> np.ndarray:
     """The voxels with a face on the outside. Shifted slices are several times faster than SciPy's erosion."""
     padded, interior = np.pad(mask, 1), mask.copy()

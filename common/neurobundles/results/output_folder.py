@@ -15,7 +15,6 @@ from .. import __version__
 from ..data.case import Case
 from ..data.errors import Refusal, require_choice
 from ..data.files import checksum, write_bytes, write_json
-from ..data.geometry import bounding_box
 from ..data.names import files_behind
 from ..data.writing import files_of, is_analyze, write_volume
 from ..model.folder import ModelFolder
@@ -23,7 +22,7 @@ from ..settings import Settings
 from ..transforms.brain import Brain
 from ..transforms.restoring import class_probabilities
 from .derivatives import describe_derivatives
-from .metrics import compare
+from .metrics import compare_classes
 from .pictures import three_views
 from .provenance import versions
 from .records import Record, Records
@@ -184,12 +183,7 @@ def _metrics(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     brain, truth = result["brain"], result["truth"]
     predicted = np.zeros_like(truth)
     predicted[brain.box] = result["classes"]
-    box = bounding_box((predicted | truth) > 0)
-    predicted, truth = np.ascontiguousarray(predicted[box]), np.ascontiguousarray(truth[box])
-    return {
-        name: compare(predicted == number, truth == number, brain.grid.spacing_mm.tolist())
-        for number, name in enumerate(result["result"]["volumes_mm3"], start=1)
-    }
+    return compare_classes(predicted, truth, list(result["result"]["volumes_mm3"]), brain.grid.spacing_mm.tolist())
 
 
 def _probability_maps(result: Mapping[str, Any]) -> np.ndarray:
