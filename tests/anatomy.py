@@ -15,7 +15,7 @@ def _template():
     return np.asarray(image.dataobj, np.float32), image.affine
 
 
-def resampled(voxels, affine, mm, degrees=(0, 0, 0), margin_mm=0):
+def resampled(voxels, affine, mm, degrees=(0, 0, 0), margin_mm=0, order=1):
     """The volume turned about its middle, on an upright RAS grid of `mm`. Also gives that grid's affine."""
     extent = np.abs(affine[:3, :3]) @ voxels.shape + 2 * margin_mm
     shape, middle = (
@@ -25,7 +25,7 @@ def resampled(voxels, affine, mm, degrees=(0, 0, 0), margin_mm=0):
     centred = nib.affines.from_matvec(np.eye(3) * mm, -mm * (shape - 1) / 2)
     turn = nib.affines.from_matvec(Rotation.from_euler("xyz", degrees, degrees=True).as_matrix(), middle)
     result = ndimage.affine_transform(
-        voxels, np.linalg.inv(affine) @ turn @ centred, output_shape=tuple(shape), order=1
+        voxels, np.linalg.inv(affine) @ turn @ centred, output_shape=tuple(shape), order=order
     )
     return result, nib.affines.from_matvec(np.eye(3), middle) @ centred
 

@@ -123,7 +123,14 @@ def small_brain(bench):
         hippocampus_phantom, bench.folder / "adults", (1, 2), 88
     )  # as many voxels as an adult's at 2 mm
     model = bench.trained(
-        "hippocampus_patch", data, "3d", variant="3d", max_epochs=1, steps_per_epoch=8, learning_rate=0.001
+        "hippocampus_patch",
+        data,
+        "3d",
+        variant="3d",
+        max_epochs=1,
+        steps_per_epoch=8,
+        optimizer_name="sgd",
+        learning_rate=0.001,
     )
     ours, _ = bench.batch(
         "hippocampus_patch", [data / "phantom-1-T1.nii.gz"], 4, ckpt_dir=model, prior_correction="false"

@@ -152,7 +152,7 @@ def test_a_patch_cnn_learns_from_side_files_and_whole_heads_with_masks(tmp_path,
         files = {"T1": image + 300 * (image == 0), "mask": image > 0, "L": label == 1, "R": label == 2}
         for role, voxels in files.items():
             save(tmp_path / "data" / f"s{number}_{role}.nii", voxels.astype("int16"))
-    future_work = {"coordinates": True, "scales": [1, 2], "optimizer_name": "adadelta", "learning_rate": 1}
+    future_work = {"coordinates": True, "scales": [1, 2]}
     shared = {"dataset_dir": tmp_path / "data", "ckpt_dir": tmp_path / "m"}
     run("hippocampus_patch", "train", **shared, **TINY["hippocampus_patch"] | future_work | {"steps_per_epoch": 40})
     run("hippocampus_patch", "evaluate", **shared, output_dir=tmp_path / "out", min_blob_mm3=8)

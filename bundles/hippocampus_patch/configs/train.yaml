@@ -26,8 +26,8 @@ val_batches: 160  # batches of validation patches, drawn once
 patience: false  # stop once the second half of the run has not lowered the validation error by 1%
 reuse_patches: false  # draw one pass of patches and repeat it
 batch_size: 50  # patches per step
-optimizer_name: sgd  # sgd, adadelta (with learning_rate 1), adam or adamw
-learning_rate: 0.01  # at its highest
+optimizer_name: adadelta  # adadelta, or sgd with a learning_rate near 0.01
+learning_rate: 1.0  # at its highest
 momentum: 0.0  # SGD's momentum, or Adam's first beta
 weight_decay: 0.0  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -98,12 +99,17 @@ def _judge(sighting: Sighting, tissue: Tensor, measures: Mapping[str, Any], brai
 
 
 def _is_cut_off(sighting: Sighting, tissue: Tensor) -> bool:
-    """Whether over 40 cm² of brain lie against a face of the scan. A brain's own box touches far less."""
-    scan, coarse = sighting.scanned, sighting.coarse
-    points = Frame(coarse.middle, np.eye(3)).points(tissue.shape, HEAD_MM, tissue.device)
-    for faces in (scan.corner + HEAD_MM, scan.corner + scan.extent - HEAD_MM):
-        nearness = (1 - (points - points.new_tensor(faces)).abs() / HEAD_MM).clamp_min(0)
-        if (nearness * tissue[..., None]).sum((0, 1, 2)).max() * HEAD_MM**2 > 4000:
+    """Whether a face of the scan cuts through over 20 cm² of tissue that has brain just behind it."""
+    scan, brain = sighting.scanned, sighting.coarse.with_values(tissue[None])
+    least = 0.5 * _mean(sighting.head, tissue)
+    for axis, outwards in product(range(3), (-1, 1)):
+        normal, shape = outwards * np.eye(3)[axis], np.ceil(scan.extent / HEAD_MM).astype(int)
+        shape[axis] = 1
+        centre = scan.middle + normal * (scan.extent - scan.spacing) / 2
+        face, behind = (
+            Frame(centre - mm * normal, np.eye(3)).points(shape.tolist(), HEAD_MM, tissue.device) for mm in (0, 14)
+        )
+        if ((scan.sample(face) > least) * brain.sample(behind)).sum() * HEAD_MM**2 > 2000:
             return True
     return False
 
