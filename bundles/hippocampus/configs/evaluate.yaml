@@ -19,7 +19,7 @@ model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@archite
 batch: {_target_: neurobundles.inference.batch.Batch, settings: "@settings", model: "@model", phantom: "@phantom", is_scored: true}
 network_def: $@model.network()
 network: $@network_def.to(@device)
-coarse_def: $@network_def.coarse  # the first stage alone, for the exports; network_def runs the second
+coarse_def: $@model.network().as_coarse_stage()  # the first stage alone, for the exports; network_def runs the second
 preprocessing:
   _target_: Compose
   transforms:

@@ -20,8 +20,8 @@ steps_per_epoch: 50  # steps between checkpoints
 val_interval: 2  # epochs between validations
 val_batches: 16  # batches of validation crops, drawn once
 batch_size: 4  # crops per step
-optimizer_name: adamw  # muon, adamw, adam, sgd or adadelta
-learning_rate: 0.0005  # at its highest
+optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
+learning_rate: 0.002  # at its highest
 momentum: 0.9  # Adam's first beta
 weight_decay: 0.02  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant

@@ -19,6 +19,7 @@ from .devices import TunedCopies, compute_type, exact_fp32, reuse_freed_memory
 
 LEAST_BLOB_MM3 = 150
 APART_MM = (25, 90)
+BLOB_LEVELS = (0.2, 0.45, 0.7)  # the lowest keeps a shrunken hippocampus whole; higher ones part blobs that touch
 Stage = Callable[[Tensor], Tensor]
 
 
@@ -66,7 +67,7 @@ def _both_ways(stages: Sequence[nn.Module], dtype: torch.dtype) -> Stage:
 
 def sight(scan: Field, coarse: Stage, fine: Stage) -> Sighting:
     sighting = _look_at_head(scan, coarse)
-    if not (blobs := _pair_in(sighting.coarse)):
+    if not (blobs := next(filter(None, (_pair_in(sighting.coarse, level) for level in BLOB_LEVELS)), None)):
         return sighting
     sighting.frames = frames = crop_frames(blobs)
     device = scan.values.device
@@ -110,12 +111,14 @@ def main_body(probability: Tensor) -> Tensor:
     return probability * torch.from_numpy(ndimage.maximum_filter(largest, 3)).to(probability.device)
 
 
-def _pair_in(coarse: Field) -> list[Blob]:
+def _pair_in(coarse: Field, level: float) -> list[Blob]:
     """The left and the right hippocampus, if the two heaviest blobs can be those."""
     probability = coarse.values[HIPPOCAMPI].cpu().numpy()
-    numbers, count = ndimage.label(probability > 0.2, np.ones((3, 3, 3)))
+    numbers, count = ndimage.label(probability > level, np.ones((3, 3, 3)))
     heaviest = 1 + np.argsort(np.bincount(numbers.ravel(), probability.ravel())[1:])[-2:]
-    blobs = sorted((Blob.of((probability - 0.1) * (numbers == n), coarse) for n in heaviest), key=lambda b: b.centre[0])
+    blobs = sorted(
+        (Blob.of((probability - level / 2) * (numbers == n), coarse) for n in heaviest), key=lambda b: b.centre[0]
+    )
     if count < 2 or min(blob.mm3 for blob in blobs) < LEAST_BLOB_MM3:
         return []
     across = blobs[1].centre - blobs[0].centre

@@ -22,14 +22,19 @@ class TwoStage(nn.Module):
         super().__init__()
         if (in_channels, out_channels) != (1, 3):
             raise ValueError("This bundle takes one contrast and two classes, left and right")
+        self.runs_coarse = False
         self.coarse = unet(1, len(HEAD_OUTPUTS), (16, 32, 48, 64))
         self.fine = unet(1, len(PROTOCOLS), (16, 32, 64, 96))
         for stage in (self.coarse, self.fine):
             nn.init.constant_(stage[-1].bias, -3)  # type: ignore[arg-type]  # most of any input is background
 
     def forward(self, crop: Tensor) -> Tensor:
-        scores: Tensor = self.fine(crop)[:, :1]
-        return scores
+        return self.coarse(crop) if self.runs_coarse else self.fine(crop)[:, :1]
+
+    def as_coarse_stage(self) -> "TwoStage":
+        """Make `forward` the coarse stage. The model zoo's exports load the whole model file into what they export."""
+        self.runs_coarse = True
+        return self
 
     def classify(self, views: list[Tensor], position: None = None) -> list[Tensor]:
         """All outputs for a batch of crops and, if there is one, a batch of heads."""

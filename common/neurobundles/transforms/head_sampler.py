@@ -36,7 +36,7 @@ HELD_OUT = 0.15  # the last cases of each further set; neighbouring numbers may 
 
 
 class HeadSampler(SeededBatches):
-    """A batch has `batch_size` crops and, where the data can teach the coarse stage, a quarter as many heads.
+    """A batch has `batch_size` crops and, where the data can teach the coarse stage, some whole heads.
 
     Half of the crops come from `dataset` when the two further sets are given. Unknown targets are NaN.
     With `is_validation`, it takes the further sets' held-out cases and leaves intensities as they are.
@@ -81,7 +81,7 @@ class HeadSampler(SeededBatches):
 
         stages = [[self._crop(head, rng) for head in drawn(self.sets, self.batch_size)]]
         if not self.is_validation and (whole := [heads for heads in self.sets if heads[0].targets]):
-            stages.append([_whole_head(head, rng) for head in drawn(whole, max(1, self.batch_size // 4))])
+            stages.append([_whole_head(head, rng) for head in drawn(whole, max(1, self.batch_size // len(self.sets)))])
         inputs, targets = (
             [torch.stack([pair[part] for pair in stage]).to(self.device) for stage in stages] for part in (0, 1)
         )
