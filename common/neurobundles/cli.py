@@ -3,6 +3,7 @@
 import argparse
 import runpy
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from .data.errors import Refusal
@@ -53,6 +54,11 @@ def _run(bundle: Path, words: list[str]) -> None:
     parser = argparse.ArgumentParser(usage=RUN_USAGE, allow_abbrev=False)
     parser.add_argument("--overlay", action="append", choices=overlays, default=[])
     chosen, words = parser.parse_known_args(words)
+    for before, word in pairwise(["", *words]):
+        if not word.startswith("--") and (not before.startswith("--") or "=" in before):
+            raise Refusal(
+                f"{word!r} follows no --key. Each key takes one value: a folder for many scans, a,b for a list"
+            )
     files = [str(bundle / "configs" / f"{name}.yaml") for name in (config, *chosen.overlay)]
     sys.argv = ["monai.bundle", "run", "--config_file", repr(files), *_model_option(bundle, config, words), *words]
     runpy.run_module("monai.bundle", run_name="__main__")

@@ -33,6 +33,8 @@ def export_bundle(name: str, parent: Path, model: Path | None = None, as_zip: bo
     for path in (target, *([target.with_suffix(".zip")] if as_zip else [])):
         if path.exists():
             raise Refusal(f"{path}: exists, and may hold a trained model; remove it or name another folder")
+    if parent.is_file():
+        raise Refusal(f"{parent}: is a file, not a folder")
     weights = model / "model.pt" if model and model.is_dir() else model or source / "models" / "model.pt"
     metadata = metadata_of(source)
     if model or weights.exists():

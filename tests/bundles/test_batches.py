@@ -178,6 +178,31 @@ def test_nothing_of_the_users_is_overwritten(segment, scans, tmp_path):
         segment(tmp_path / "other")
 
 
+def test_results_beside_their_scans_hide_no_scan_and_are_no_labels(segment, scans, tmp_path):
+    for path in scans.glob("*label*"):
+        path.unlink()
+    segment(scans, "in")
+    assert len(statuses(segment(tmp_path))) == 3
+    with pytest.raises(Refusal, match="holds no labels"):
+        segment(scans, "scores", "evaluate")
+
+
+def test_an_edited_table_and_another_scans_mask_are_set_aside_and_failures_stay(segment, scans):
+    (scans / "phantom-5-T2.nii.gz").unlink()
+    with pytest.raises(Refusal, match="no T2"):
+        segment(scans)
+    out = segment(scans / "phantom-4-T1.nii.gz")
+    first = (out / "phantom-4_seg.nii.gz").read_bytes()
+    (out / "volumes.csv").write_text("my notes")
+    (scans / "later").mkdir()
+    for name in ("T1", "T2"):
+        (scans / f"phantom-4-{name}.nii.gz").unlink()
+        shutil.copy(scans / f"phantom-6-{name}.nii.gz", scans / "later" / f"phantom-4-{name}.nii.gz")
+    assert statuses(segment(scans / "later"))["phantom-5"] == "failed"
+    assert (out / "outdated" / "volumes.csv").read_text() == "my notes"
+    assert (out / "outdated" / "phantom-4_seg.nii.gz").read_bytes() == first
+
+
 def test_bids_in_gives_derivatives_out(segment, scans, tmp_path):
     (anat := tmp_path / "bids" / "sub-01" / "ses-1" / "anat").mkdir(parents=True)
     for name in ("T1", "T2"):

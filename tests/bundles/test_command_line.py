@@ -101,6 +101,8 @@ def test_the_console_keeps_models_in_the_working_folder(console, tmp_path, tissu
     assert (record["model_files"], record["settings"]["combine"]) == (["dense3d-model/model.pt"], "vote")
     with pytest.raises(Refusal, match="did you mean --input"):
         console("run", "dense3d", "--inptu", "x")
+    with pytest.raises(Refusal, match="follows no --key"):
+        console("run", "dense3d", "--input", "a.nii", "b.nii")
     console("export", "dense3d", "to", "--ckpt_dir", "dense3d-model", "--zip")
     assert (tmp_path / "to/dense3d/models/model.pt").read_bytes() == (tmp_path / "dense3d-model/model.pt").read_bytes()
     with pytest.raises(Refusal, match="exists"):

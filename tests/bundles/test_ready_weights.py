@@ -35,6 +35,7 @@ def results(tmp_path_factory):
     }
     for name, scan in scans.items():
         save(folder / "in" / f"{name}.nii", *scan)
+    save(folder / "in" / "analyze.hdr", *template_head(mm=2), nib.AnalyzeImage)
     with pytest.raises(Refusal, match="cases failed"):
         run("hippocampus", "inference", input=folder / "in", output_dir=folder / "out")
     return folder / "out", {row["case"]: row for row in table(folder / "out" / "volumes.csv")}
@@ -73,6 +74,11 @@ def test_a_mirrored_head_swaps_the_sides(results):
 @pytest.mark.parametrize("name", ["inverted", "half", "front", "upside-down", "noise"])
 def test_what_is_not_a_whole_t1_brain_does_not_pass(results, name):
     assert results[1][name]["status"] in ("failed", "flagged")
+
+
+def test_a_guess_at_left_and_right_is_flagged(results):
+    assert results[1]["analyze"]["status"] == "flagged"
+    assert "left and right are a guess" in results[1]["analyze"]["notes"]
 
 
 def test_fine_tuning_needs_only_sides_and_leaves_the_coarse_stage_and_the_shipped_file(results, tmp_path):

@@ -46,12 +46,29 @@ def test_labels_folder_pairs_by_the_longest_id(tmp_path):
 
 
 def test_nested_folders_keep_equal_names_apart(tmp_path):
-    cases = found(
-        tmp_path, "a/T1.nii", "a/T2.nii", "b/T1.nii", "x/scan.nii", "y/scan.nii", "out/.neurobundles/r", "out/a_seg.nii"
-    )
+    cases = found(tmp_path, "a/T1.nii", "a/T2.nii", "b/T1.nii", "x/scan.nii", "y/scan.nii")
     assert cases == {"a": {"T1": "a/T1.nii", "T2": "a/T2.nii"}, "b": {"T1": "b/T1.nii"}} | {
         f"{folder}_scan": {"image": f"{folder}/scan.nii"} for folder in "xy"
     }
+
+
+def test_no_scan_hides_behind_another_and_only_a_brain_mask_counts(tmp_path):
+    cases = found(tmp_path, "v1/s_T1.nii", "v2/s.nii", "a.nii", "a_lesion_mask.nii", "b.nii", "b_T1_brain_mask.nii")
+    assert {case: set(files) for case, files in cases.items()} == {
+        "a": {"image"},
+        "a_lesion": {"mask"},
+        "b": {"image", "mask"},
+        "v1_s": {"T1"},
+        "v2_s": {"image"},
+    }
+
+
+def test_a_bids_subject_without_a_usable_scan_is_named(tmp_path, caplog):
+    assert list(found(tmp_path, "sub-1/anat/T1w.nii", "sub-2/anat/sub-2_MPRAGE.nii", "sub-3/sub-3_T1w.nii")) == [
+        "sub-1"
+    ]
+    assert "sub-2: is left out" in caplog.text
+    assert "sub-3: is left out" in caplog.text
 
 
 def test_dicom_folders_are_scans(tmp_path):

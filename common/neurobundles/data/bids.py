@@ -1,5 +1,6 @@
 """Cases of a BIDS data set: `sub-*/[ses-*/]anat`, with labels and masks beside the scans or in `derivatives/`."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,8 @@ from pathlib import Path
 from .case import Case
 from .folders import Entry, case_from, volumes_among
 from .names import RECORDS_FOLDER, UNNAMED, split_role, stem_of
+
+log = logging.getLogger(__name__)
 
 NOT_PART_OF_THE_ID = ("desc-", "label-", "seg-", "part-")
 
@@ -24,13 +27,23 @@ def bids_cases(root: Path, channels: Sequence[str]) -> list[Case]:
         entries = _entries(folder, channels)
         entries += [entry for top in pipelines for entry in _entries(top / relative, channels) if not entry.is_image]
         cases += [replace(case, bids_folder=relative) for case in _session_cases(entries, relative)]
+    used = {case.bids_folder for case in cases if case.images}
+    sessions = [path for top in sorted(root.glob("sub-*/")) for path in sorted(top.glob("ses-*/")) or [top]]
+    for session in sessions:
+        if session.is_dir() and session.relative_to(root) / "anat" not in used:
+            log.warning(
+                "%s: is left out, as it has no file such as anat/%s_T1w.nii.gz",
+                session,
+                session.relative_to(root).parts[0],
+            )
     return cases
 
 
 def _entries(folder: Path, channels: Sequence[str]) -> list[Entry]:
     entries = []
-    for path in volumes_among(folder.glob("sub-*")):
+    for path in volumes_among(folder.glob("*")):
         name, role = split_role(stem_of(path), channels)
+        name = name or "_".join(part for part in folder.parts[-3:-1] if part.startswith(("sub-", "ses-")))
         entities = name.split("_")
         is_other_mask = role == "mask" and any(entity.startswith("label-") for entity in entities)
         if role not in (UNNAMED, "probabilities") and "part-phase" not in entities and not is_other_mask:

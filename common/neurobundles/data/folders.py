@@ -9,7 +9,18 @@ from pathlib import Path
 
 from .case import Case
 from .errors import Refusal
-from .names import ANNOTATIONS, CONTRASTS, RECORDS_FOLDER, UNNAMED, ending_of, is_dicom, split_role, stem_of
+from .files import checksum, read_json
+from .names import (
+    ANNOTATIONS,
+    CONTRASTS,
+    OUTDATED_FOLDER,
+    RECORDS_FOLDER,
+    UNNAMED,
+    ending_of,
+    is_dicom,
+    split_role,
+    stem_of,
+)
 
 MAX_FILES = 2_000_000
 FOLDER_ROLES = {
@@ -30,6 +41,11 @@ class Entry:
     folders: tuple[str, ...] = ()
 
     @property
+    def part(self) -> str:
+        """A scan that names no contrast stands where the T1 would."""
+        return "T1" if self.role == UNNAMED else self.role
+
+    @property
     def is_image(self) -> bool:
         return self.role not in ANNOTATIONS.values()
 
@@ -42,24 +58,36 @@ def volumes_among(paths: Iterable[Path]) -> list[Path]:
 
 
 def volumes_below(root: Path) -> Iterator[Path]:
-    """Volume files and DICOM folders at any depth, but not in hidden folders or in those of our own results."""
-    count, visited = 0, set()
+    """Volume files and DICOM folders at any depth, but no hidden ones and none of our own results."""
+    count, visited, ours = 0, set(), set()
 
     def refuse(error: OSError) -> None:
         raise Refusal(f"{error.filename}: cannot be listed: {error.strerror}")
 
     for name, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in visited or (folder != root and RECORDS_FOLDER in subfolders):
+        if folder.resolve() in visited or folder in ours:
             subfolders.clear()
             continue
         visited.add(folder.resolve())
+        if RECORDS_FOLDER in subfolders:
+            ours |= _own_results(folder)
         subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith(".") and sub != "__MACOSX")
         if (count := count + len(files)) > MAX_FILES:
             raise Refusal(f"{root}: holds more than the limit of {MAX_FILES:,} files; name a subfolder or a case list")
-        yield from volumes_among(folder / file for file in files)
+        yield from volumes_among(folder / file for file in files if folder / file not in ours)
         if any(is_dicom(folder / file) for file in files):
             yield folder
+
+
+def _own_results(output_dir: Path) -> set[Path]:
+    """What a run wrote there, which must never pass for a label. A mask that was edited since is the user's."""
+    ours = {output_dir / OUTDATED_FOLDER}
+    for record in (output_dir / RECORDS_FOLDER).glob("[!.]*.json"):
+        files = {output_dir / name: digest for name, digest in read_json(record)["files"].items()}
+        if all(digest in (None, checksum([path])) for path, digest in files.items() if path.is_file()):
+            ours |= files.keys()
+    return ours
 
 
 def entry_for(path: Path, root: Path, channels: Sequence[str] = ()) -> Entry:
@@ -95,10 +123,10 @@ def pair(entries: Iterable[Entry]) -> list[Case]:
     ids = {entry.id for entry in entries if entry.is_image}
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
-        groups[entry.id if entry.is_image else _owner(entry.id, ids)].append(entry)
+        groups[entry.id if entry.is_image else _owner(entry, ids)].append(entry)
     cases = []
     for case_id, group in groups.items():
-        if len({entry.role for entry in group}) == len(group):
+        if len({entry.part for entry in group}) == len(group):
             cases.append(case_from(case_id, group))
             continue
         by_folder: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
@@ -110,8 +138,11 @@ def pair(entries: Iterable[Entry]) -> list[Case]:
     return cases
 
 
-def _owner(name: str, ids: set[str]) -> str:
-    """The longest case id that `name` starts with, up to a separator."""
+def _owner(entry: Entry, ids: set[str]) -> str:
+    """The longest case id that the entry's starts with, up to a separator. `a_lesion_mask` is no mask of a's brain."""
+    name = entry.id
+    if entry.role == "mask" and "masks" not in (part.lower() for part in entry.path.parts[-3:-1]):
+        return name if name in ids else re.sub(r"(?i)([-_](t1w?|brain|bet))+$", "", name)
     starts = [name, *(name[: found.start()] for found in reversed(list(re.finditer(r"[-_. ]", name))))]
     return next((start for start in starts if start in ids), name)
 
@@ -119,9 +150,9 @@ def _owner(name: str, ids: set[str]) -> str:
 def case_from(case_id: str, entries: Sequence[Entry]) -> Case:
     paths: dict[str, Path] = {}
     for entry in entries:
-        if paths.setdefault(entry.role, entry.path) != entry.path and entry.is_image:
-            raise Refusal(f"{paths[entry.role]} and {entry.path} are both case {case_id}; keep one, or use a case list")
-    twins = [f"{paths[entry.role]} and {entry.path}" for entry in entries if paths[entry.role] != entry.path]
+        if paths.setdefault(entry.part, entry.path) != entry.path and entry.is_image:
+            raise Refusal(f"{paths[entry.part]} and {entry.path} are both case {case_id}; keep one, or use a case list")
+    twins = [f"{paths[entry.part]} and {entry.path}" for entry in entries if paths[entry.part] != entry.path]
     return Case(
         case_id,
         images={entry.role: entry.path for entry in sorted(entries, key=lambda entry: entry.role) if entry.is_image},

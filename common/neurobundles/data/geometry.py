@@ -26,6 +26,7 @@ class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray
     header: Any = None
+    is_guessed: bool = False  # whether the file stores no orientation
 
     @property
     def orientation(self) -> np.ndarray:

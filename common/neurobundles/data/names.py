@@ -6,7 +6,7 @@ from pathlib import Path
 
 NIBABEL_ENDINGS = (".nii.gz", ".nii", ".hdr.gz", ".img.gz", ".hdr", ".img", ".mgz", ".mgh")
 ITK_ENDINGS = (".nrrd", ".nhdr", ".mha", ".mhd")
-RECORDS_FOLDER = ".neurobundles"
+RECORDS_FOLDER, OUTDATED_FOLDER = ".neurobundles", "outdated"
 
 UNNAMED = "image"  # the channel of a scan whose name tells no contrast
 CONTRASTS = {"t1": "T1", "t1w": "T1", "t2": "T2", "t2w": "T2", "flair": "FLAIR", "pd": "PD", "pdw": "PD"}
@@ -45,7 +45,7 @@ def split_role(stem: str, channels: Sequence[str] = ()) -> tuple[str, str]:
 
 def subject_of(case: str) -> str:
     """The person behind a BIDS or ADNI case id, so that repeated scans stay on one side of a split."""
-    found = re.search(r"^sub-[A-Za-z0-9]+(?=_|$)|\d{3}_S_\d{4}", case)
+    found = re.search(r"(?<![^_])sub-[A-Za-z0-9]+(?=_|$)|\d{3}_S_\d{4}", case)
     return found.group() if found else case
 
 

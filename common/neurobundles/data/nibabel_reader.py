@@ -25,7 +25,10 @@ def read_with_nibabel(path: Path) -> tuple[np.ndarray, Grid]:
     _check_files(path)
     image = _open(path)
     shape = check_shape(path, image.shape)
-    return _voxels(image.dataobj).reshape(shape, order="F"), Grid(shape[:3], _affine(path, image), image.header)
+    grid = Grid(shape[:3], _affine(path, image), image.header, is_guessed=not _stores_orientation(path, image.header))
+    if grid.is_guessed:
+        _warn_of_guess(path.parent)
+    return _voxels(image.dataobj).reshape(shape, order="F"), grid
 
 
 def _check_files(path: Path) -> None:
@@ -44,7 +47,7 @@ def _open(path: Path) -> Any:
     try:
         return nib.load(path)
     except Exception as error:
-        for matrix in (file for file in files_behind(path) if file.suffix.lower() == ".mat"):
+        for matrix in _matrices_beside(path):
             raise Refusal(f"{path}: cannot be read with {matrix}, which must be SPM's MATLAB file: {error}") from error
         raise
 
@@ -72,13 +75,21 @@ def _affine(path: Path, image: Any) -> np.ndarray:
     is_nifti = isinstance(header, nib.Nifti1Header)
     if is_nifti and header["sform_code"] > 0:
         affine = _sform_or_qform(path, header)
-    elif not any(file.suffix.lower() == ".mat" for file in files_behind(path)):
+    elif is_nifti or not _matrices_beside(path):
         _check_voxel_size(path, image)
-        if not (is_nifti and header["qform_code"] > 0):
-            _warn_of_guess(path.parent)
     if is_nifti:
         affine[:3] *= MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     return affine
+
+
+def _matrices_beside(path: Path) -> list[Path]:
+    return [file for file in files_behind(path) if file.suffix.lower() == ".mat"]
+
+
+def _stores_orientation(path: Path, header: Any) -> bool:
+    if isinstance(header, nib.Nifti1Header):
+        return bool(header["sform_code"] > 0 or header["qform_code"] > 0)
+    return not isinstance(header, nib.AnalyzeHeader) or bool(_matrices_beside(path))
 
 
 @lru_cache(maxsize=64)  # once per folder

@@ -42,6 +42,8 @@ class Batch:
         for case in cases:
             if not case.images and not self.is_scored:
                 log.warning("%s: is left out, as its name marks a label or a mask and no scan has its id", case.path)
+            elif len(case.labels) == 1 and "label" not in case.labels and not self.is_scored:
+                log.warning("%s: is left out, as its name marks the label of one side", *case.labels.values())
         cases = labelled(cases, source) if self.is_scored else [case for case in cases if case.images]
         if self.output.submission and (odd := [c.id for c in cases if not re.fullmatch(r"subject-\d+", c.id)]):
             raise Refusal(f"--submission iseg needs case ids such as subject-11, not {odd[0]}")

@@ -44,7 +44,7 @@ class ReadAhead:
             record = output.new_record(case, self.batch.is_scored)
             return {**({} if output.has_result(record) else self.dataset[index]), "record": record}
         except (Refusal, Exception) as error:
-            return {"record": output.blank_record(case), "error": cause_of(error, case.path)}
+            return {"case": case, "record": output.blank_record(case), "error": cause_of(error, case.path)}
 
 
 class CaseEvaluator(Evaluator):
@@ -74,4 +74,4 @@ class CaseEvaluator(Evaluator):
             if "truth" in case:  # it counts as an empty mask, or the means would flatter the model
                 names, spacing = list(description_of(members[0]).classes), case["brain"].grid.spacing_mm.tolist()
                 record.metrics = compare_classes(np.zeros_like(case["truth"]), case["truth"], names, spacing)
-            return {"record": record, "error": cause_of(error, case["case"].path)}
+            return {"case": case["case"], "record": record, "error": cause_of(error, case["case"].path)}

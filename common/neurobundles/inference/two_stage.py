@@ -31,6 +31,7 @@ class Sighting:
     coarse: Field  # the coarse stage's probabilities
     scanned: Field  # the scan itself
     frames: list[Frame] = field(default_factory=list)  # left, right
+    crops: Tensor | None = None  # intensities: (side, *crop)
     passes: Tensor | None = None  # the fine stage's probabilities: (plain or mirrored, side, *crop)
     box: Box = ()  # of the scan, around both crops
     sides: Tensor | None = None  # the probability of left and of right at the scan's voxels in `box`
@@ -76,6 +77,7 @@ def sight(scan: Field, coarse: Stage, fine: Stage) -> Sighting:
         scan.around(f.centre, REACH_MM).at_most(CROP_MM).sample(grid) for f, grid in zip(frames, grids, strict=True)
     ]
     sighting.passes = fine(torch.stack([scaled_crop(crop) for crop in crops]))[:, :, OUTPUT_PROTOCOL]
+    sighting.crops = torch.cat(crops)
     reached = torch.stack(grids).flatten(0, 3)
     sighting.box = scan.box_between(reached.amin(0).cpu().numpy(), reached.amax(0).cpu().numpy())
     near = scan.part(sighting.box)

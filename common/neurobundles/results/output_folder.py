@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from .. import __version__
 from ..data.case import Case
@@ -74,7 +73,8 @@ class OutputFolder:
         earlier = self.records.get(case.id)
         self.records.require_ours(paths, earlier)
         names = [self.records.name_of(path) for path in paths]
-        for name in (earlier.files if earlier else {}).keys() - names:
+        is_other_scan = earlier and earlier.source != record.source and earlier.inputs != record.inputs
+        for name in (earlier.files if earlier else {}).keys() - ([] if is_other_scan else names):
             self.records.set_aside(name)
         self.records.put(replace(record, files=dict.fromkeys(names)))  # a kill from here on leaves them ours
         write_volume(mask_path, result["pred"][0], brain.grid)
@@ -109,8 +109,11 @@ class OutputFolder:
     def write_tables(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
         """Rewrite the tables and the report from all records, and return the summary of scores."""
         root, classes, ids = self.records.root, self.model.description.classes, {case.id for case in cases}
-        with FileLock(self.records.folder / ".lock"):
-            records = [record for record in self.records.all() if record.status != "failed" or record.case in ids]
+        with self.records.rewriting_tables():
+            # A failed case leaves the table once its scan has been removed.
+            records = [
+                r for r in self.records.all() if r.status != "failed" or r.case in ids or Path(r.source).exists()
+            ]
             records = [record if record.recipe == self._recipe else _from_another_run(record) for record in records]
             summary = summarise(records)
             write_volumes(root / "volumes.csv", records, list(classes))

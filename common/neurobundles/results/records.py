@@ -1,12 +1,20 @@
 """What an output folder remembers of each case: its result, what made it, and which files are ours."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..data.errors import Refusal
 from ..data.files import checksum, read_json, write_json
-from ..data.names import RECORDS_FOLDER, natural_order
+from ..data.names import OUTDATED_FOLDER, RECORDS_FOLDER, natural_order
+
+log = logging.getLogger(__name__)
 
 OUR_TABLES = ("volumes.csv", "metrics.csv", "summary.csv", "report.html", "run.json")
 
@@ -73,8 +81,23 @@ class Records:
     def set_aside(self, name: str) -> None:
         """Move a result that no longer holds to where no one takes it for a current one."""
         if (self.root / name).exists():
-            (self.root / "outdated").mkdir(exist_ok=True)
-            (self.root / name).replace(self.root / "outdated" / Path(name).name)
+            folder = self.root / OUTDATED_FOLDER
+            places = (folder / str(number or "") / Path(name).name for number in count())
+            place = next(place for place in places if not place.exists())
+            place.parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).replace(place)
+
+    @contextmanager
+    def rewriting_tables(self) -> Iterator[None]:
+        """Keeps other tasks out, and first sets aside any table that was edited since it was written."""
+        ledger = self.folder / ".tables.json"
+        with FileLock(self.folder / ".lock"):
+            for name, written in (read_json(ledger) if ledger.exists() else {}).items():
+                if self._checksum(name) not in (written, ""):
+                    log.warning("%s: was edited, and moves to %s/", self.root / name, OUTDATED_FOLDER)
+                    self.set_aside(name)
+            yield
+            write_json(ledger, {name: self._checksum(name) for name in OUR_TABLES})
 
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

@@ -48,6 +48,7 @@ class ResultWriter:
             except (Refusal, Exception) as raised:
                 error = cause_of(raised, result["case"].path)
         if error:
+            error += f" [read with the mask {result['case'].mask}]" if result["case"].mask else ""
             status = self.output.save_failure(result["record"], error).status
             self._failures.append(error)
         self._counts[status] += 1

@@ -12,7 +12,7 @@ from ..data.case import read_scan
 from ..data.errors import Refusal
 from ..data.finding import as_case
 from ..data.geometry import by
-from ..data.labels import read_label, to_classes
+from ..data.labels import read_label, sided_pairs, to_classes
 from ..model.description import Description
 from .brain import Brain, extract_brain
 from .likeness import judge_scan, profile_of
@@ -55,6 +55,8 @@ class LoadBraind(ModelTransform):
         case = as_case(data, description.channels)
         scan = read_scan(case, description.channels)
         loaded = {**data, "case": case, "brain": extract_brain(scan), "doubts": []}
+        if scan.reference.grid.is_guessed and sided_pairs(list(description.classes)):
+            loaded["doubts"] = ["its file stores no orientation, so left and right are a guess"]
         if self.with_label:
             classes = {name: (self.labels or description.classes)[name] for name in description.classes}
             label = read_label(case, scan.reference, classes)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data.errors import Refusal
 from ..data.geometry import by
 from ..inference.two_stage import Sighting, main_body
-from ..networks.two_stage import BRAIN, HEAD_MM, HEAD_SHAPE, HIPPOCAMPI, INTRACRANIAL, WHITE_MATTER
+from ..networks.two_stage import BRAIN, CROP_MM, CROP_SHAPE, HEAD_MM, HEAD_SHAPE, INTRACRANIAL, WHITE_MATTER
 from .augmentation import blurred
 from .brain import Brain
 from .fields import Frame
@@ -23,7 +23,6 @@ from .preparing import Described, ModelTransform
 from .region import framed
 
 LEAST_QUALITY = 0.88
-MOST_T1_RATIO = 0.97  # in T1, and in no other usual contrast, the hippocampus is darker than white matter
 COARSEST_MM = 2.05
 
 
@@ -75,13 +74,12 @@ def _intracranial_mm3(sighting: Sighting, tissue: Tensor) -> int | None:
     spread = blurred(blurred(blurred(blurred(vault[None]))))[0]
     scalp = ((spread > 0.002) & (spread < 0.06))[:, :, HEAD_SHAPE[2] // 2 :]
     is_bright = (sighting.head > 0.15 * _mean(sighting.head, tissue))[:, :, HEAD_SHAPE[2] // 2 :]
-    return round(float(vault.sum()) * HEAD_MM**3) if _mean(is_bright, scalp) > 0.4 else None
+    return round(float(vault.sum()) * HEAD_MM**3) if _mean(is_bright, scalp) > 0.15 else None
 
 
 def _judge(sighting: Sighting, tissue: Tensor, measures: Mapping[str, Any], brain_range: list[float]) -> Verdict:
-    verdict, maps = Verdict(), sighting.coarse.values
-    ratio = _mean(sighting.head, maps[HIPPOCAMPI] ** 2) / max(_mean(sighting.head, maps[WHITE_MATTER] ** 4), 1e-9)
-    if ratio > MOST_T1_RATIO:
+    verdict = Verdict()
+    if not _is_t1(sighting):
         verdict.faults.append("it is not T1-weighted: its hippocampi are no darker than its white matter")
     if measures["quality"] < LEAST_QUALITY:
         verdict.doubts.append(f"its quality is {measures['quality']:.2f}: the plain and the mirrored pass disagree")
@@ -96,6 +94,17 @@ def _judge(sighting: Sighting, tissue: Tensor, measures: Mapping[str, Any], brai
             "its hippocampi lie above the middle of its brain; is the orientation in its header right?"
         )
     return verdict
+
+
+def _is_t1(sighting: Sighting) -> bool:
+    """In T1, and in no other usual contrast, the hippocampus is darker than white matter.
+
+    Only that next to it counts, as many scanners brighten the middle of the head.
+    """
+    assert sighting.crops is not None and sighting.passes is not None
+    grids = [frame.points(CROP_SHAPE, CROP_MM, sighting.crops.device) for frame in sighting.frames]
+    white = torch.stack([sighting.coarse.sample(grid)[WHITE_MATTER] for grid in grids])
+    return _mean(sighting.crops, sighting.passes.mean(0) ** 4) < _mean(sighting.crops, white**4)
 
 
 def _is_cut_off(sighting: Sighting, tissue: Tensor) -> bool:
