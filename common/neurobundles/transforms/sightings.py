@@ -22,7 +22,7 @@ from .pose import Blob
 from .preparing import Described, ModelTransform
 from .region import framed
 
-LEAST_QUALITY = 0.88
+LEAST_QUALITY = 0.91  # on validation heads, good masks had 0.93 or more and failed ones 0.76 or less
 COARSEST_MM = 2.05
 
 
