@@ -39,6 +39,7 @@ class Bench:
     def __init__(self, folder, arguments):
         self.folder, self.arguments = folder, arguments
         self.where = {"device": arguments.device, "precision": arguments.precision}
+        self.ready = {} if arguments.precision != "auto" else {"precision": "fp32"}  # the ready model's default
 
     def measure(self, name, **options):
         output, usage = process(
@@ -179,9 +180,15 @@ def ready_model(bench):
         voxels = np.pad(4 * voxels, [(0, 0), (12, 11), (34, 33)])
         noise = np.random.default_rng(0).rayleigh(12, voxels.shape)  # as air is, which makes the file slow to unpack
         head = save(bench.folder / "head.nii.gz", (voxels + noise).astype(np.int16), affine)
-    yield "hippocampus: one more 1 mm head, with its picture", bench.batch("hippocampus", [head.resolve()], 10)[0], None
+    yield (
+        "hippocampus: one more 1 mm head, with its picture",
+        bench.batch("hippocampus", [head.resolve()], 10, **bench.ready)[0],
+        None,
+    )
     _, alone = process(
-        command_line("hippocampus", "inference", input=head, output_dir=bench.folder / "alone", **bench.where)
+        command_line(
+            "hippocampus", "inference", input=head, output_dir=bench.folder / "alone", device=bench.arguments.device
+        )
     )
     _, start = process([sys.executable, "-c", "import monai.bundle"])
     yield (
@@ -191,7 +198,7 @@ def ready_model(bench):
     )
     yield (
         "hippocampus: one 0.5 mm head",
-        bench.batch("hippocampus", [doubled(head, bench.folder / "fine.nii.gz")], 1)[0],
+        bench.batch("hippocampus", [doubled(head, bench.folder / "fine.nii.gz")], 1, **bench.ready)[0],
         None,
     )
 

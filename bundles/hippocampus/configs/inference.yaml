@@ -9,7 +9,7 @@ min_blob_mm3: 500.0  # smaller islands go and smaller holes are filled; 0 for ne
 force: false  # segment scans that are not T1-weighted, and flag them
 part: null  # this task's share of the cases, as 2/8, or slurm in a job array
 device: auto  # cpu, cuda or cuda:1; auto takes a GPU if there is one
-precision: auto  # auto, fp32, bf16 or fp16
+precision: fp32  # auto, bf16 or fp16 save little here, and their rounding moves a voxel or two
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
 settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: inference.yaml}

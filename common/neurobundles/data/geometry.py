@@ -42,8 +42,8 @@ class Grid:
 
     @property
     def spacing_mm(self) -> np.ndarray:
-        """The voxel's size along R, A and S."""
-        return np.asarray(affines.voxel_sizes(self.ras_affine))
+        """The voxel's size along R, A and S, without the last digits in which formats differ."""
+        return np.array([float(f"{mm:.6g}") for mm in affines.voxel_sizes(self.ras_affine)])
 
     @property
     def tilt_degrees(self) -> float:

@@ -41,7 +41,7 @@ class TwoStageInferer(Inferer):
     """Gives a `Sighting` for each one-channel MetaTensor. Both stages also run mirrored, so a mirrored head gives
     mirrored results, and the passes' agreement shows how sure they are."""
 
-    def __init__(self, precision: str = "auto") -> None:
+    def __init__(self, precision: str = "fp32") -> None:
         super().__init__()
         self.precision, self.tuned = precision, TunedCopies()
 
@@ -83,10 +83,25 @@ def sight(scan: Field, coarse: Stage, fine: Stage) -> Sighting:
     near = scan.part(sighting.box)
     voxels = Frame(near.middle, np.diag(near.spacing)).points(near.values.shape[1:], 1.0, device)
     outlines = [Field.centred(side[None], CROP_MM) for side in sighting.passes.mean(0)]
+    per_voxel = CROP_MM**3 / near.spacing.prod()
     sighting.sides = torch.cat(
-        [outline.sample(f.to_local(voxels)) for f, outline in zip(frames, outlines, strict=True)]
+        [
+            _with_count(outline.sample(frame.to_local(voxels)), round(int((outline.values > 0.5).sum()) * per_voxel))
+            for frame, outline in zip(frames, outlines, strict=True)
+        ]
     )
     return sighting
+
+
+def _with_count(probability: Tensor, count: int) -> Tensor:
+    """Shift the odds so that `count` voxels are above a half.
+
+    The mask then has the volume of the outline at 1 mm, wherever the scan's own voxels happen to fall.
+    """
+    if not 0 < count < probability.numel():
+        return probability
+    level = probability.flatten().topk(count + 1).values[-2:].mean().clamp(0.1, 0.9)
+    return probability * (1 - level) / (probability * (1 - level) + (1 - probability) * level)
 
 
 def _look_at_head(scan: Field, coarse: Stage) -> Sighting:

@@ -84,15 +84,14 @@ def _has_strays(mask: np.ndarray) -> bool:
 
 def _z_score(channel: np.ndarray, mask: np.ndarray, level: float, path: Path) -> float:
     """In place, with the brain's mean and deviation, after clipping voxels far beyond all others."""
-    values = thinned(channel[mask])
+    values = thinned(channel[mask]).astype(np.float64)
     low, high = np.quantile(values, (0.001, 0.999))
     if low == high:
         raise Refusal(f"{path}: a contrast of this case has the one value {low:g} throughout the brain")
     bounds = low - (high - low) / 2, high + (high - low) / 2
-    values = np.clip(values, *bounds).astype(np.float64)
+    values = np.clip(values, *bounds)
     mean, deviation = values.mean(), values.std()
-    np.clip(channel, *bounds, out=channel)
-    np.copyto(channel, level, where=~mask)
-    channel -= mean
-    channel /= deviation
-    return float((np.float32(level) - mean) / deviation)
+    # In double precision, so that a rescaled scan gives the very same numbers and not a voxel of its mask differs.
+    for plane, inside in zip(channel, mask, strict=True):
+        plane[...] = (np.where(inside, np.clip(plane.astype(np.float64), *bounds), level) - mean) / deviation
+    return float((level - mean) / deviation)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data.errors import Refusal
 from ..data.geometry import by
 from ..inference.two_stage import Sighting, main_body
-from ..networks.two_stage import BRAIN, CROP_MM, CROP_SHAPE, HEAD_MM, HEAD_SHAPE, INTRACRANIAL, WHITE_MATTER
+from ..networks.two_stage import BRAIN, CROP_MM, CROP_SHAPE, HEAD_MM, HEAD_SHAPE, HIPPOCAMPI, INTRACRANIAL, WHITE_MATTER
 from .augmentation import blurred
 from .brain import Brain
 from .fields import Frame
@@ -101,10 +101,10 @@ def _is_t1(sighting: Sighting) -> bool:
 
     Only that next to it counts, as many scanners brighten the middle of the head.
     """
-    assert sighting.crops is not None and sighting.passes is not None
+    assert sighting.crops is not None
     grids = [frame.points(CROP_SHAPE, CROP_MM, sighting.crops.device) for frame in sighting.frames]
-    white = torch.stack([sighting.coarse.sample(grid)[WHITE_MATTER] for grid in grids])
-    return _mean(sighting.crops, sighting.passes.mean(0) ** 4) < _mean(sighting.crops, white**4)
+    surest = torch.stack([sighting.coarse.sample(grid) for grid in grids], 1) ** 4  # the fine stage knows T1 only
+    return _mean(sighting.crops, surest[HIPPOCAMPI]) < _mean(sighting.crops, surest[WHITE_MATTER])
 
 
 def _is_cut_off(sighting: Sighting, tissue: Tensor) -> bool:
