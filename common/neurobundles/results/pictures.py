@@ -37,7 +37,10 @@ def three_views(image: np.ndarray, classes: np.ndarray, spacing_mm: Sequence[flo
             Image.fromarray(_upright(classes, axis, index)).resize(view.size, Image.Resampling.NEAREST)
         )
         for number in np.unique(numbers[numbers > 0]).tolist():
-            view.paste(colour_of(number), mask=Image.fromarray(surface_of(numbers == number)))
+            outline = surface_of(numbers == number)
+            if SIDE / extent.max() > 2.5:  # pixels per mm; a zoomed view has room for a bolder line
+                outline |= surface_of((numbers == number) & ~outline)
+            view.paste(colour_of(number), mask=Image.fromarray(outline))
         sheet.paste(view, (column * SIDE + (SIDE - width) // 2, (SIDE - height) // 2))
         for letter, offset in zip(letters, (6, SIDE - 14), strict=True):
             ImageDraw.Draw(sheet).text(
