@@ -65,7 +65,8 @@ def stock_case(bundle, model, images, output, device):
     @torch.no_grad()
     def segment():
         loaded = [nib.squeeze_image(nib.load(path)) for path in images]
-        image = T.Orientation("RAS")(
+        orient = T.Orientation("RAS", labels=None)
+        image = orient(
             MetaTensor(np.stack([one.get_fdata(dtype=np.float32) for one in loaded]), affine=loaded[0].affine)
         )
         crop = T.CropForeground(allow_smaller=True)
@@ -79,9 +80,7 @@ def stock_case(bundle, model, images, output, device):
         else:
             padded = (torch.nn.functional.pad(volume, (33,) * 6) - mean) / deviation
             classes = network(padded[None]).argmax(1) + (not description.scores_background)
-        whole = T.Orientation("RAS").inverse(
-            crop.inverse(box.new_tensor((classes * brain).cpu().numpy()).copy_meta_from(box))
-        )
+        whole = orient.inverse(crop.inverse(box.new_tensor((classes * brain).cpu().numpy()).copy_meta_from(box)))
         nib.save(
             nib.Nifti1Image(value_table(description.classes)[whole[0].numpy().astype(int)], loaded[0].affine), output
         )
