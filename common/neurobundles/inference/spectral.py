@@ -39,6 +39,18 @@ def _along_next_axis(matrix: Tensor, values: Tensor, batch: int) -> Tensor:
     return torch.bmm(matrix.expand(batch, -1, -1), values)
 
 
+def _wide_product(matrix: Tensor, values: Tensor, out: Tensor) -> None:
+    """`matrix` times a few very long rows. MKL is twice as fast on narrow blocks of their columns."""
+    values, out = values.view(matrix.shape[1], -1), out.view(len(matrix), -1)
+    if not (values.is_cpu and values.dtype == torch.float32):
+        torch.mm(matrix, values, out=out)
+        return
+    width = next(width for width in range(512, 0, -1) if out.shape[1] % width == 0)
+    blocks, targets = (rows.unflatten(1, (-1, width)).transpose(0, 1) for rows in (values, out))
+    for some, target in zip(blocks.split(32), targets.split(32), strict=True):
+        target.copy_(torch.bmm(matrix.expand(len(some), -1, -1), some))
+
+
 class TiledCorrelation:
     """Correlates `features` (*tile, channel, tiles) with kernels whose taps lie `step` apart, without padding.
 
@@ -79,8 +91,10 @@ class TiledCorrelation:
             for matrix in self.to_samples[:1:-1]:
                 values = _along_next_axis(matrix, values, 2 * len(values) // matrix.shape[1])
             second = self.to_samples[1]
-            torch.mm(second, values.view(second.shape[1], -1), out=target.view(len(second), -1))
-        return (self.to_samples[0] @ gathered.view(2 * len(planes), -1)).view(*self.outputs, self.tiles, units)
+            _wide_product(second, values, target)
+        sums = kernels.new_empty((*self.outputs, self.tiles, units))
+        _wide_product(self.to_samples[0], gathered, sums)
+        return sums
 
     @staticmethod
     def _later_axes(matrices: Sequence[Tensor], values: Tensor) -> Tensor:
