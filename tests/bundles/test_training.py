@@ -93,13 +93,12 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, tissue_data, hippoc
 
 
 KILLER = """
-import os, random, signal, sys, threading, torch
+import os, random, signal, sys, threading
 from pathlib import Path
 import monai.bundle, neurobundles.training.calibration, neurobundles.training.history
 from neurobundles.training import checkpoints
 from tests.bundles.test_training import train
 data, folder, seconds = Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])
-torch.set_num_threads(1)
 checkpoints.MAX_SHARE_OF_TIME = 1e9  # save after every epoch, so that kills often strike a save
 random.seed(0)
 def attempt(name, kill_after):
@@ -118,9 +117,8 @@ print("STATUS", [attempt(*arguments) for arguments in attempts])
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, to spare twenty start-ups")
 def test_twenty_kills_at_random_moments_change_nothing(tmp_path, tissue_data):
-    output = succeed(
-        [sys.executable, "-c", KILLER, tissue_data, tmp_path, 0.6], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    ).stdout
+    one_thread = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}  # thread pools survive no fork
+    output = succeed([sys.executable, "-c", KILLER, tissue_data, tmp_path, 0.6], env=one_thread).stdout
     first, *killed, last = json.loads(output.rpartition("STATUS")[2])
     assert (first, last) == (0, 0)
     assert {-signal.SIGKILL} <= set(killed) <= {0, -signal.SIGKILL}
