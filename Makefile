@@ -48,8 +48,10 @@ test-install: install
 	$(BIN)/pytest tests/install
 
 # MONAI Label needs torchvision and NumPy 1.26, so it gets its own environment, without this project.
+# Its own requirements go first: pip finds no solution for them and the bundles' libraries in one step.
 $(LABEL_ENV)/installed: requirements-label.txt
 	$(PYTHON) -m venv $(LABEL_ENV)
+	$(LABEL_ENV)/bin/pip install --quiet $$(grep '^[a-z].*[=<]' requirements-label.txt)
 	$(LABEL_ENV)/bin/pip install --quiet --requirement requirements-label.txt
 	touch $@
 
