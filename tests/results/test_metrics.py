@@ -38,9 +38,11 @@ def test_empty_masks():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@given(st.integers(0, 10**6))
-def test_distances_are_monais(seed):
-    masks, spacing = np.random.default_rng(seed).random((2, 7, 8, 9)) < [[[[0.8]]], [[[0.05]]]], (0.5, 1.0, 3.0)
+@given(st.integers(0, 10**6), st.sampled_from([(0.5, 1.0, 3.0), (1.0, 1.0, 1.0)]), st.sampled_from([0, 5, 25]))
+def test_distances_are_monais(seed, spacing, gap):
+    """With a wide gap, some voxels lie beyond the search among neighbours."""
+    masks = np.random.default_rng(seed).random((2, 7, 30, 9)) < [[[[0.8]]], [[[0.05]]]]
+    masks[1, :, :gap] = False
     pair = [torch.from_numpy(mask)[None, None] for mask in masks]
     expected = {
         "asd_mm": compute_average_surface_distance(*pair, True, symmetric=True, spacing=spacing),
@@ -48,7 +50,8 @@ def test_distances_are_monais(seed):
         "hd_mm": compute_hausdorff_distance(*pair, True, spacing=spacing),
     }
     assert {key: compare(*masks, spacing)[key] for key in expected} == pytest.approx(
-        {k: v.item() for k, v in expected.items()}
+        {k: v.item() for k, v in expected.items()},
+        rel=1e-5,  # MONAI works in fp32
     )
 
 

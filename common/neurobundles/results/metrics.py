@@ -9,6 +9,8 @@ from scipy.spatial import KDTree
 from ..data.geometry import bounding_box
 
 DISTANCES = ("asd_mm", "hd95_mm", "hd_mm")
+REACH = 12  # voxels
+LOOKS_PER_VOXEL = 30  # of the target; a tree of them costs about as much
 
 
 def compare(predicted: np.ndarray, truth: np.ndarray, spacing_mm: Sequence[float]) -> dict[str, float]:
@@ -23,7 +25,7 @@ def compare(predicted: np.ndarray, truth: np.ndarray, spacing_mm: Sequence[float
     if not (marked and true):
         return scores | dict.fromkeys(DISTANCES, math.inf if marked + true else math.nan)
     box = bounding_box(predicted | truth)
-    first, second = surface_of(predicted[box]), surface_of(truth[box])
+    first, second = (np.ascontiguousarray(np.pad(surface_of(mask[box]), REACH)) for mask in (predicted, truth))
     ways = [_distances(first, second, spacing_mm), _distances(second, first, spacing_mm)]
     return scores | {
         "asd_mm": float(np.concatenate(ways).mean()),
@@ -51,6 +53,29 @@ def surface_of(mask: np.ndarray) -> np.ndarray:
 
 
 def _distances(source: np.ndarray, target: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
-    tree = KDTree(np.argwhere(target) * spacing_mm, balanced_tree=False, compact_nodes=False)
-    apart, _ = tree.query(np.argwhere(source & ~target) * spacing_mm)
-    return np.concatenate([apart, np.zeros(np.count_nonzero(source & target))])
+    """From each voxel of `source` to the nearest of `target`. Both have an empty margin of `REACH`.
+
+    Most are near, and are found by looking at ever further neighbours. A tree is built only for the rest.
+    """
+    steps = np.indices((2 * REACH + 1,) * 3).reshape(3, -1).T - REACH
+    lengths = np.linalg.norm(steps * spacing_mm, axis=1)
+    order = np.argsort(lengths)[1 : np.count_nonzero(lengths <= REACH * min(spacing_mm))]
+    offsets, lengths = steps[order] @ np.array(target.strides), lengths[order]
+    left, found = np.flatnonzero(source & ~target), [np.zeros(np.count_nonzero(source & target))]
+    looks_left, first = LOOKS_PER_VOXEL * np.count_nonzero(target), 0
+    while left.size and first < len(offsets) and looks_left > 0:
+        last = 2 * first + 6
+        hits = target.ravel().take(offsets[first:last, None] + left)
+        is_found = hits.any(0)
+        found.append(lengths[first + hits[:, is_found].argmax(0)])
+        left, first, looks_left = left[~is_found], last, looks_left - hits.size
+    if left.size:
+        tree = KDTree(
+            _places(np.flatnonzero(target), target.shape, spacing_mm), balanced_tree=False, compact_nodes=False
+        )
+        found.append(tree.query(_places(left, target.shape, spacing_mm))[0])
+    return np.concatenate(found)
+
+
+def _places(flat: np.ndarray, shape: Sequence[int], spacing_mm: Sequence[float]) -> np.ndarray:
+    return np.asarray(np.stack(np.unravel_index(flat, shape), axis=1) * spacing_mm)
