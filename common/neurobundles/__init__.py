@@ -1,3 +1,3 @@
 """Shared code of the neurobundles MONAI bundles, which segment brain MRI."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,6 +1,8 @@
 """The `neurobundles` command: it finds, exports and starts bundles, and leaves the rest to MONAI's runner."""
 
 import argparse
+import gc
+import importlib
 import runpy
 import sys
 from itertools import pairwise
@@ -61,7 +63,16 @@ def _run(bundle: Path, words: list[str]) -> None:
             )
     files = [str(bundle / "configs" / f"{name}.yaml") for name in (config, *chosen.overlay)]
     sys.argv = ["monai.bundle", "run", "--config_file", repr(files), *_model_option(bundle, config, words), *words]
+    _import_monai()
     runpy.run_module("monai.bundle", run_name="__main__")
+
+
+def _import_monai() -> None:
+    """A quarter of the import's time would go to searching for garbage, of which it leaves next to none."""
+    gc.disable()
+    importlib.import_module("monai.bundle")
+    gc.freeze()
+    gc.enable()
 
 
 def _model_option(bundle: Path, config: str, words: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from .data.errors import Refusal
 PACKAGE = Path(__file__).parent
 # A wheel carries the bundles inside the package; a checkout has them two folders up.
 BUNDLES = PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parents[1] / "bundles"
+COMMANDS = ("cli.py", "exporting.py", "paper_tables.py", "reproduce.py", "workflows.py")  # no bundle imports them
 
 
 def bundle_names() -> list[str]:
@@ -41,7 +42,7 @@ def export_bundle(name: str, parent: Path, model: Path | None = None, as_zip: bo
         _describe_model(metadata, weights, source)
     shutil.copytree(source, target, ignore=lambda folder, _: ["models"] if Path(folder) == source else [])
     # MONAI Label reloads only a package called `scripts` between bundles.
-    leave_out = shutil.ignore_patterns("__pycache__", "bundles", "cli.py", "exporting.py", "paper_tables.py")
+    leave_out = shutil.ignore_patterns("__pycache__", "bundles", *COMMANDS)
     shutil.copytree(PACKAGE, target / "scripts", ignore=leave_out)
     for config in (target / "configs").iterdir():
         config.write_bytes(re.sub(rb"\bneurobundles\b", b"scripts", config.read_bytes().replace(b"\r\n", b"\n")))

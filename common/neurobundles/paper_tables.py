@@ -4,23 +4,21 @@ Any further `--key value` is a setting of the patch bundle's train.yaml, such as
 """
 
 import argparse
-import csv
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from monai.bundle import ConfigWorkflow
 
 from .data.errors import Refusal
 from .data.files import read_json, write_json, write_table
-from .exporting import bundle_folder
 from .model.storage import load_tensors
 from .training.datasets import PreparedCases
 from .transforms.edge_sampler import EdgeSampler
+from .workflows import rows_of, training_options, workflow
 
-BUNDLE = bundle_folder("hippocampus_patch")
+BUNDLE = "hippocampus_patch"
 SETTINGS = ("table", "variant", "patch_size", "slices", "seed")
 RESULTS = ("val_error", "test_error", "false_positives", "false_negatives", "dice", "steps", "minutes")
 Row = tuple[int, dict[str, Any]]
@@ -77,7 +75,7 @@ def _measure(run: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: settings[key] for key in ("dataset_dir", "ckpt_dir", "device", "force") if key in settings}
     # Dense labelling gives the paper's result without its hours.
     _workflow("evaluate", shared | {"output_dir": run / "test", "dense": True, "dataset#data": test_items}).run()
-    history, scans = _rows(run / "training" / "history.csv"), _rows(run / "test" / "summary.csv")[:-1]
+    history, scans = rows_of(run / "training" / "history.csv"), rows_of(run / "test" / "summary.csv")[:-1]
     return {
         "val_error": round(1 - max(float(row["val_patch_accuracy"] or 0) for row in history), 4),
         "test_error": round(patch_error(training, test_items), 4),
@@ -89,28 +87,14 @@ def _measure(run: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _workflow(config: str, overrides: Mapping[str, Any]) -> ConfigWorkflow:
-    files = [str(BUNDLE / "configs" / f"{name}.yaml") for name in (config, "paper")]
-    workflow = ConfigWorkflow(files, bundle_root=str(BUNDLE), **overrides)
-    workflow.initialize()
-    workflow.parser.get_parsed_content("settings")
-    return workflow
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    return workflow(BUNDLE, (config, "paper"), overrides)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--output_dir", type=Path, default=Path("output/paper-tables"))
     parser.add_argument("--tables", type=int, nargs="+", default=range(1, 6), choices=range(1, 6))
-    for key in yaml.safe_load(
-        (BUNDLE / "configs" / "train.yaml").read_text(encoding="utf-8").partition("\nbundle_root")[0]
-    ):
-        if key not in (*SETTINGS, "ckpt_dir"):
-            parser.add_argument(f"--{key}", type=Path if key == "dataset_dir" else str, required=key == "dataset_dir")
-    settings = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    settings = training_options(parser, [BUNDLE], SETTINGS)
     folder, tables = settings.pop("output_dir"), settings.pop("tables")
     print(run_tables(folder, settings, [row for row in experiments() if row[0] in tables]).read_text(encoding="utf-8"))
 

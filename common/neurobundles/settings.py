@@ -5,13 +5,14 @@ MONAI accepts any `--key`, and its command line turns `false` into text, `2024_0
 """
 
 import difflib
+import gc
 import inspect
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -56,12 +57,19 @@ def bundle_root() -> str:
     raise Refusal("The bundle's folder was not found; give it as --bundle_root")
 
 
-def check_settings(bundle_root: str, config: str) -> Settings:
-    """Check the keys above `bundle_root` in the bundle's `config`; from here on, `@key` gives the checked value."""
+def check_settings(
+    bundle_root: str, config: str, other_defaults: Callable[[Settings], Mapping[str, Any]] = lambda _: {}
+) -> Settings:
+    """Check the keys above `bundle_root` in the bundle's `config`; from here on, `@key` gives the checked value.
+
+    `other_defaults` gives values for settings that the user has left alone.
+    """
     parser = _running_parser()
-    stock = yaml.safe_load((Path(bundle_root) / "configs" / config).read_bytes())
-    defaults = {key: stock[key] for key in takewhile(lambda key: key != "bundle_root", stock)}
+    stock = _config(bundle_root, config)
+    defaults = _above_wiring(stock)
     typed = _typed_on_command_line()
+    if typed:
+        gc.freeze()  # the libraries' objects outlive this command, and searching them at its exit takes a second
     _check_keys(parser, stock, defaults, typed)
     settings = Settings()
     for key, default in defaults.items():
@@ -70,10 +78,25 @@ def check_settings(bundle_root: str, config: str) -> Settings:
             value = parser.get_parsed_content(key)
         elif _kind(key, default) in (_path, _words):
             value = typed.get(key, value)
-        settings[key] = parser.ref_resolver.resolved_content[key] = _converted(key, value, default)
+        settings[key] = _converted(key, value, default)
     settings.changed = frozenset(key for key, default in defaults.items() if settings[key] != default)
+    left_alone = defaults.keys() - settings.changed - typed.keys()
+    settings.update({key: value for key, value in other_defaults(settings).items() if key in left_alone})
+    parser.ref_resolver.resolved_content.update(settings)
     settings.update({key: value for key, value in typed.items() if "#" in key or "::" in key})
     return settings
+
+
+def defaults_of(bundle_root: str | Path, config: str) -> dict[str, Any]:
+    return _above_wiring(_config(bundle_root, config))
+
+
+def _config(bundle_root: str | Path, config: str) -> dict[str, Any]:
+    return dict(yaml.safe_load(Path(bundle_root, "configs", config).read_bytes()))
+
+
+def _above_wiring(config: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(takewhile(lambda item: item[0] != "bundle_root", config.items()))
 
 
 def _running_parser() -> Any:
@@ -176,7 +199,7 @@ def _words(value: Any) -> list[str]:
     return words
 
 
-def _channels(value: Any) -> list[str]:
+def contrast_list(value: Any) -> list[str]:
     channels = [contrast_name(word) for word in _words(value)]
     if len(set(channels)) < len(channels):
         raise ValueError("a list without repeats")
@@ -215,7 +238,7 @@ KINDS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("val_cases", "test_cases"), _words),
     **dict.fromkeys(("submission", "part"), str),
     **dict.fromkeys(("stride", "white_matter", "outer_fluid"), BY_DEFAULT[list]),
-    "channels": _channels,
+    "channels": contrast_list,
     **dict.fromkeys(("labels", "output_labels"), _labels),
     "fold": _fold,
     "max_minutes": _minutes,

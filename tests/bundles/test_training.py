@@ -62,7 +62,7 @@ def test_a_used_folder(tmp_path, tissue_data, caplog):
     assert json.loads((tmp_path / "m/training/run.json").read_text())["split"]["test"] == ["phantom-2"]
     moved = shutil.copytree(tissue_data, tmp_path / "moved")
     assert train(moved, tmp_path / "m", test_cases="2").read_bytes() == content
-    with pytest.raises(Refusal, match=r"learning_rate was 0\.003.*--ckpt_dir.*--init_from"):
+    with pytest.raises(Refusal, match=r"learning_rate was 0\.01.*--ckpt_dir.*--init_from"):
         train(moved, tmp_path / "m", test_cases="2", learning_rate=0.1)
     path = moved / "phantom-1-T1.nii.gz"
     save(path, voxels_of(path) * 2, nib.load(path).affine)
@@ -90,6 +90,24 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, tissue_data, hippoc
         run(bundle, "train", ckpt_dir=tmp_path / "broken", seed=1, **settings)
     run(bundle, "train", ckpt_dir=tmp_path / "broken", **settings)
     assert same_weights(tmp_path / "whole" / "model.pt", tmp_path / "broken" / "model.pt")
+
+
+def test_a_run_begun_by_the_first_release_resumes_with_its_recipe(tmp_path, tissue_data, monkeypatch):
+    """That release had other defaults, and no settings for augmentation."""
+    defaults = {"optimizer_name": "adamw", "learning_rate": 0.003, "freeze_norm_at": 0.7, "batch_size": 2}
+    recipe = defaults | {"augment": False, "single_contrasts": False}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        signal_at(patch, 4)
+        train(tissue_data, tmp_path / "old", **recipe)
+    path = tmp_path / "old" / "training" / "run.json"
+    record = json.loads(path.read_text())
+    del record["settings"]["augment"], record["settings"]["single_contrasts"]
+    record["changed"] = [key for key in record["changed"] if key not in recipe]
+    path.write_text(json.dumps(record | {"versions": record["versions"] | {"neurobundles": "0.1.0"}}))
+    with pytest.raises(Refusal, match="seed was 0"):
+        train(tissue_data, tmp_path / "old", seed=1)
+    for _ in ("resumes", "is finished"):
+        assert same_weights(train(tissue_data, tmp_path / "old"), train(tissue_data, tmp_path / "new", **recipe))
 
 
 KILLER = """

@@ -15,6 +15,7 @@ from neurobundles.networks.two_stage import TwoStage
 from neurobundles.training.optimizers import make_optimizer
 from neurobundles.training.stepping import SegmentationLoss
 from neurobundles.training.two_stage import PartialLoss
+from neurobundles.transforms.crops import CropSampler
 from neurobundles.transforms.samplers import Sampler
 from tests.helpers import BUNDLES, TINY, described, prepared, run, table
 
@@ -53,6 +54,16 @@ def test_a_training_step_stays_on_the_device(architecture, options, tile, _infer
         SegmentationLoss(dice_weight=1)(scores, targets).backward()
     optimizer.step()
     assert {parameter.grad.device.type for parameter in network.parameters()} == {"meta"}
+
+
+@pytest.mark.parametrize(("architecture", "options", "tile", "_inferer"), METHODS[:2])
+def test_augmentation_stays_on_the_device(architecture, options, tile, _inferer):
+    network = described(architecture, channels=2, classes={"a": 1, "b": 2}, **options)
+    network.description = network.description.with_inference(single_contrasts=True)
+    case = {"image": prepared((9, 8, 7), channels=2)[0], "label": torch.randint(3, (1, 11, 10, 9), dtype=torch.uint8)}
+    sampler = CropSampler(dataset=[case], network=network, device="meta", seed=0, batch_size=30, tile=tile)
+    with OneDevice():
+        assert [part.is_meta for part in sampler.batch(0)] == [True, True]
 
 
 def test_a_two_stage_step_stays_on_the_device():

@@ -3,7 +3,7 @@ dataset_dir: null  # labelled cases: a folder or a case list; unset, the demo mo
 output_dir: output/dense3d/evaluate  # gets the masks, the tables and report.html
 ckpt_dir: null  # holds model.pt, or a folder for each fold; unset, the bundle's models/
 labels: null  # the classes' values in these label files, if they are not those of training
-channels: null  # if set, they must be the model's
+channels: null  # unset, all the model's contrasts; one alone, as T1, needs a model trained with single_contrasts
 probabilities: false  # also write each class's probability map
 mirror: false  # average with a left-right mirrored pass
 min_blob_mm3: 0.0  # smaller islands go and smaller holes are filled; 0 for neither, as small islands of fluid are real
@@ -19,7 +19,7 @@ bundle_root: {_target_: neurobundles.settings.bundle_root}
 settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: evaluate.yaml}
 architecture: {_target_: neurobundles.networks.dense3d.DenseSeg, _mode_: callable}
 phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
-model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@architecture", bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir"}
+model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@architecture", bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir", channels: "@channels"}
 batch: {_target_: neurobundles.inference.batch.Batch, settings: "@settings", model: "@model", phantom: "@phantom", is_scored: true}
 network_def: $@model.network()
 network: $@network_def.to(@device)

@@ -4,6 +4,7 @@ steps_per_epoch: 1000
 crop_size: 64
 batch_size: 4
 balanced: false
+augment: false
 optimizer_name: adam
 learning_rate: 0.0002
 momentum: 0.97

@@ -14,24 +14,26 @@ force: false  # accept cases whose contrasts look swapped, misaligned or repeate
 seed: 0  # for the split, the first weights and the samples
 device: auto  # cpu, cuda or cuda:1; auto takes a GPU if there is one
 precision: auto  # auto, fp32, bf16 or fp16
-max_epochs: 300  # training ends here, or earlier with max_minutes
-steps_per_epoch: 100  # steps between checkpoints
-val_interval: 2  # epochs between validations
-crop_size: 48  # side of a training crop in voxels, a multiple of 16
-batch_size: 2  # crops per step
+max_epochs: 500  # training ends here, or earlier with max_minutes
+steps_per_epoch: 200  # steps between checkpoints
+val_interval: 4  # epochs between validations
+crop_size: null  # side of a training crop in voxels, a multiple of 16; unset, it suits the device and the data
+batch_size: null  # crops per step; unset, it suits the device
 balanced: true  # centre crops on each class alike, not on any brain voxel
-optimizer_name: adamw  # muon, adamw, adam, sgd or adadelta
-learning_rate: 0.003  # at its highest
+augment: true  # turn, scale and mirror the crops, and change them as other scanners would
+single_contrasts: false  # also learn each contrast alone, so that inference can take --channels T1
+optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
+learning_rate: 0.01  # at its highest
 momentum: 0.9  # Adam's first beta
 weight_decay: 0.01  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
-freeze_norm_at: 0.7  # share of the run after which batch norm keeps its statistics; 1 for never
+freeze_norm_at: 0.3  # share of the run after which batch norm keeps its statistics; 1 for never
 dice_weight: 1.0  # weight of the Dice loss beside cross-entropy
 dropout: 0.0  # after each layer of a dense block
 phantom_size: 64  # side of the demo's phantoms in voxels
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
-settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
+settings: {_target_: neurobundles.training.run_folder.training_settings, bundle_root: "@bundle_root"}
 architecture: {_target_: neurobundles.networks.dense3d.DenseSeg, _mode_: callable, dropout: "@dropout"}
 phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
 split: {_target_: neurobundles.training.split.Split, settings: "@settings", phantom: "@phantom"}
@@ -47,6 +49,14 @@ network_def: $@job.network()
 network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
+step_size:
+  _target_: neurobundles.training.sizes.step_size
+  network: "@network"
+  device: "@device"
+  crop_size: "@crop_size"
+  batch_size: "@batch_size"
+  on_cpu: {crop: 32, batch: 2}
+  on_gpu: {crop: 64, batch: 4}
 optimizer:
   _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
@@ -63,13 +73,14 @@ train:
       - {_target_: neurobundles.transforms.preparing.ToModelGridd, model: "@job", with_label: true}
   dataset: {_target_: neurobundles.training.datasets.PreparedCases, data: $@split.train, transform: "@train#preprocessing"}
   sampler:
-    _target_: neurobundles.transforms.samplers.Sampler
+    _target_: neurobundles.transforms.crops.CropSampler
     dataset: "@train#dataset"
     network: "@network"
     device: "@device"
     seed: "@seed"
-    batch_size: "@batch_size"
-    tile: "@crop_size"
+    batch_size: $@step_size.batch
+    tile: $@step_size.crop
+    augment: "@augment"
     balanced: "@balanced"
   inferer: {_target_: SimpleInferer}
   handlers:
@@ -117,7 +128,7 @@ choose_window:
   _target_: neurobundles.training.calibration.ChooseWindow
   val_cases: "@validate#dataset"
   train_cases: "@train#dataset"
-  crop_size: "@crop_size"
+  crop_size: $@step_size.crop
   device: "@device"
   precision: "@precision"
 

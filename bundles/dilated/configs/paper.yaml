@@ -5,6 +5,7 @@ voxels_per_class: 50000
 val_interval: 1
 crop_size: 1
 batch_size: 200
+augment: false
 optimizer_name: adam
 learning_rate: 0.001
 weight_decay: 0.0

@@ -19,8 +19,10 @@ max_epochs: 300  # training ends here, or earlier with max_minutes
 steps_per_epoch: 50  # steps between checkpoints
 voxels_per_class: null  # if set, an epoch has this many samples per class and case instead
 val_interval: 4  # epochs between validations
-crop_size: 20  # side of the cube that one sample labels; 1 is the paper's patch per voxel
-batch_size: 2  # tiles per step, each centred on any class alike
+crop_size: null  # side of the cube that one sample labels, 1 in the paper; unset, it suits the device and the data
+batch_size: null  # tiles per step, each centred on any class alike; unset, it suits the device
+augment: true  # turn, scale and mirror the crops, and change them as other scanners would
+single_contrasts: false  # also learn each contrast alone, so that inference can take --channels T1
 optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
 learning_rate: 0.005  # at its highest
 momentum: 0.9  # Adam's first beta
@@ -33,7 +35,7 @@ identity_start: true  # start each layer near the identity, not at random
 phantom_size: 64  # side of the demo's phantoms in voxels
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
-settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
+settings: {_target_: neurobundles.training.run_folder.training_settings, bundle_root: "@bundle_root"}
 architecture: {_target_: neurobundles.networks.dilated.DilatedTriplanar, _mode_: callable, variant: "@variant", identity_start: "@identity_start", dropout: "@dropout"}
 phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
 split: {_target_: neurobundles.training.split.Split, settings: "@settings", phantom: "@phantom"}
@@ -50,6 +52,14 @@ network_def: $@job.network()
 network: $@network_def.to(@device)
 trainee: {_target_: neurobundles.training.stepping.Trainee, network: "@network", device: "@device", precision: "@precision"}
 parallel_trainee: "@trainee"
+step_size:
+  _target_: neurobundles.training.sizes.step_size
+  network: "@network"
+  device: "@device"
+  crop_size: "@crop_size"
+  batch_size: "@batch_size"
+  on_cpu: {crop: 20, batch: 2}
+  on_gpu: {crop: 32, batch: 4}
 optimizer:
   _target_: neurobundles.training.optimizers.make_optimizer
   network: "@network"
@@ -66,13 +76,14 @@ train:
       - {_target_: neurobundles.transforms.preparing.ToModelGridd, model: "@job", with_label: true}
   dataset: {_target_: neurobundles.training.datasets.PreparedCases, data: $@split.train, transform: "@train#preprocessing"}
   sampler:
-    _target_: neurobundles.transforms.samplers.Sampler
+    _target_: neurobundles.transforms.crops.CropSampler
     dataset: "@train#dataset"
     network: "@network"
     device: "@device"
     seed: "@seed"
-    batch_size: "@batch_size"
-    tile: "@crop_size"
+    batch_size: $@step_size.batch
+    tile: $@step_size.crop
+    augment: "@augment"
   inferer: {_target_: SimpleInferer}
   handlers:
     - {_target_: neurobundles.training.schedule.Schedule, job: "@job", trainee: "@trainee", shape: "@schedule", freeze_norm_at: "@freeze_norm_at"}

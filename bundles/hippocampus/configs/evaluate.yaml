@@ -15,7 +15,7 @@ bundle_root: {_target_: neurobundles.settings.bundle_root}
 settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: evaluate.yaml}
 architecture: {_target_: neurobundles.networks.two_stage.TwoStage, _mode_: callable}
 phantom: {_target_: neurobundles.data.phantoms.hippocampus_phantom, _mode_: callable}
-model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@architecture", bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir"}
+model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@architecture", bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir", channels: "@channels"}
 batch: {_target_: neurobundles.inference.batch.Batch, settings: "@settings", model: "@model", phantom: "@phantom", is_scored: true}
 network_def: $@model.network()
 network: $@network_def.to(@device)

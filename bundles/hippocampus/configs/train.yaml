@@ -35,7 +35,7 @@ output_labels: null  # the values to write in masks; unset, those of labels
 phantom_size: 64  # side of the demo's phantoms in voxels
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
-settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
+settings: {_target_: neurobundles.training.run_folder.training_settings, bundle_root: "@bundle_root"}
 architecture: {_target_: neurobundles.networks.two_stage.TwoStage, _mode_: callable}
 phantom: {_target_: neurobundles.data.phantoms.hippocampus_phantom, _mode_: callable}
 split: {_target_: neurobundles.training.split.Split, settings: "@settings", phantom: "@phantom"}

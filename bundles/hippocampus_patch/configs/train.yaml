@@ -34,7 +34,7 @@ schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or
 phantom_size: 64  # side of the demo's phantoms in voxels
 
 bundle_root: {_target_: neurobundles.settings.bundle_root}
-settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: train.yaml}
+settings: {_target_: neurobundles.training.run_folder.training_settings, bundle_root: "@bundle_root"}
 architecture:
   _target_: neurobundles.networks.patch_cnn.PatchCNN
   _mode_: callable

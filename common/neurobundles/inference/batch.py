@@ -38,11 +38,11 @@ class Batch:
             raise Refusal(f"{self.source}: no such file or folder")
         self._check_against_model()
         source = self.source or self._phantoms()
-        cases = find_cases(source, self.model.description.channels)
-        for case in cases:
-            if not case.images and not self.is_scored:
+        cases = find_cases(source, self.model.channels)
+        for case in () if self.is_scored else cases:
+            if not case.images:
                 log.warning("%s: is left out, as its name marks a label or a mask and no scan has its id", case.path)
-            elif len(case.labels) == 1 and "label" not in case.labels and not self.is_scored:
+            elif len(case.labels) == 1 and "label" not in case.labels:
                 log.warning("%s: is left out, as its name marks the label of one side", *case.labels.values())
         cases = labelled(cases, source) if self.is_scored else [case for case in cases if case.images]
         if self.output.submission and (odd := [c.id for c in cases if not re.fullmatch(r"subject-\d+", c.id)]):
@@ -58,8 +58,6 @@ class Batch:
 
     def _check_against_model(self) -> None:
         description = self.model.description
-        if (channels := self.settings["channels"]) and set(channels) != set(description.channels):
-            raise Refusal(f"--channels is {','.join(channels)}, but the model takes {','.join(description.channels)}")
         if (labels := self.settings.get("labels")) and labels.keys() != description.classes.keys():
             raise Refusal(f"--labels must name the model's classes: {', '.join(description.classes)}")
         if self.output.submission and sorted(description.classes.values()) != sorted(ISEG_CLASSES.values()):

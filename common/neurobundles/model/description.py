@@ -29,6 +29,11 @@ class Description:
         outputs = len(self.classes) + self.scores_background
         return {"in_channels": len(self.channels), "out_channels": outputs, **self.options}
 
+    @property
+    def takes_single_contrasts(self) -> bool:
+        """Whether training also showed each contrast alone, with the others at 0."""
+        return bool(self.inference.get("single_contrasts"))
+
     def with_inference(self, **measured: Any) -> "Description":
         return replace(self, inference={**self.inference, **measured})
 

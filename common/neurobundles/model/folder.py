@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from ..data.errors import Refusal
 from ..data.files import checksum
+from ..settings import contrast_list
 from .building import Architecture, Ensemble, load_network
 from .description import Description
 from .storage import MODEL_FILE, TRAINING_FOLDER, read_description
@@ -17,7 +19,12 @@ def model_folder(bundle_root: str | Path, ckpt_dir: str | Path | None, is_demo: 
 
 
 class ModelFolder:
-    def __init__(self, architecture: Architecture, bundle_root: str, ckpt_dir: str | Path | None = None) -> None:
+    """`channels` is the setting of that name."""
+
+    def __init__(
+        self, architecture: Architecture, bundle_root: str, ckpt_dir: str | Path | None = None, channels: Any = None
+    ) -> None:
+        self.asked_channels = contrast_list(channels) if channels else None  # MONAI Label passes it unchecked
         self.architecture, self.bundle_root, self.ckpt_dir = architecture, bundle_root, ckpt_dir
         self.is_demo = False
         self._read: tuple[object, Description] | None = None
@@ -61,6 +68,18 @@ class ModelFolder:
         return self._read[1]
 
     @property
+    def channels(self) -> list[str]:
+        """The contrasts to read: the model's, or the one that was asked for."""
+        description, asked = self.description, self.asked_channels
+        if not asked or set(asked) == set(description.channels):
+            return description.channels
+        is_one_of_them = len(asked) == 1 and asked[0] in description.channels
+        if is_one_of_them and description.takes_single_contrasts:
+            return asked
+        advice = "; one trained with --single_contrasts true takes each alone too" if is_one_of_them else ""
+        raise Refusal(f"--channels is {','.join(asked)}, but the model takes {','.join(description.channels)}{advice}")
+
+    @property
     def checksum(self) -> str:
         return checksum(self.files)
 
@@ -83,4 +102,5 @@ def _require_folds(folder: Path, files: list[Path], descriptions: list[Descripti
 
 
 def _merged(descriptions: list[Description]) -> Description:
-    return replace(descriptions[0], profiles=[profile for one in descriptions for profile in one.profiles])
+    merged = replace(descriptions[0], profiles=[profile for one in descriptions for profile in one.profiles])
+    return merged.with_inference(single_contrasts=all(one.takes_single_contrasts for one in descriptions))

@@ -41,7 +41,7 @@ class OutputFolder:
 
     def new_record(self, case: Case, is_scored: bool) -> Record:
         """A record of what `case` would be made from now."""
-        scans = [*case.files_for(self.model.description.channels), *([case.mask] if case.mask else [])]
+        scans = [*case.files_for(self.model.channels), *([case.mask] if case.mask else [])]
         truth = _digest(_content_of(list(case.labels.values())), self.settings.get("labels")) if is_scored else ""
         return replace(self.blank_record(case), inputs=_content_of(scans), truth=truth)
 
@@ -150,6 +150,8 @@ class OutputFolder:
     @cached_property
     def _recipe(self) -> str:
         settings = self.settings.without(*NOT_PART_OF_THE_RECIPE)
+        if self.model.channels != self.model.description.channels:
+            settings["channels"] = self.model.channels
         return _digest(
             self._model_checksum, {key: value for key, value in settings.items() if value is not None}, __version__
         )

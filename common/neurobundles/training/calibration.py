@@ -11,12 +11,14 @@ from ..inference.patch_cnn import PatchInferer
 from ..inference.windows import WindowInferer
 from ..model.building import description_of
 from ..model.description import Description
+from ..transforms.region import cut
 from .datasets import PreparedCases, WholeVolumes
 from .validation import mean_dice
 
 log = logging.getLogger(__name__)
 
 DICE_TOLERANCE = 0.002
+LONGEST_SIDE = 160  # a cube of it holds more than the largest window
 ENOUGH_VOXELS = 6_000_000  # two brains at 1 mm show a difference, and more would eat into the time budget
 
 
@@ -40,6 +42,15 @@ class ChooseWindow(Calibration):
     def __init__(self, crop_size: int, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.crop_size = crop_size
+
+    def cases(self) -> list[tuple[Tensor, Tensor]]:
+        """Their middles, as small windows over a whole finely sampled brain would take minutes."""
+        middles = []
+        for image, truth in super().cases():
+            sides = [min(side, LONGEST_SIDE) for side in truth.shape[1:]]
+            start = [(whole - side) // 2 for whole, side in zip(truth.shape[1:], sides, strict=True)]
+            middles.append((cut(image[0], start, sides)[None], cut(truth, start, sides)))
+        return middles
 
     def __call__(self, network: nn.Module) -> Description:
         network.to(self.device)

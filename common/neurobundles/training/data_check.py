@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Finding:
 
     case: Case
     profile: dict[str, Any]
-    digest: str
+    digests: list[str]  # by contrast, as a case may come back with any one of them first
     checksum: str
     voxels_by_value: dict[int, int]
     brain_voxels_by_value: dict[int, int]
@@ -112,7 +112,8 @@ def _examine(case: Case, channels: Sequence[str], classes: Mapping[str, int] | N
     files = [*case.files_for(channels), *case.labels.values(), *([case.mask] if case.mask else [])]
     log.info("%s: %s", case.id, ", ".join(path.name for path in files))
     content = checksum(file for path in files for file in files_behind(path))
-    return Finding(case, profile_of(brain), brain.digest, content, counts, inside)
+    digests = [brain.digest, *(extract_brain(replace(scan, channels=[other])).digest for other in scan.channels[1:])]
+    return Finding(case, profile_of(brain), digests, content, counts, inside)
 
 
 def _common_classes(findings: Sequence[Finding]) -> dict[str, int]:
@@ -141,7 +142,7 @@ def _content_faults(findings: Sequence[Finding], channels: Sequence[str]) -> lis
     faults = []
     first_with: dict[str, Finding] = {}
     for finding in findings:
-        if (twin := first_with.setdefault(finding.digest, finding)) is not finding:
+        if (twin := first_with.setdefault(finding.digests[0], finding)) is not finding:
             faults.append(f"{twin.case.path} and {finding.case.path} are the same scan")
         others = [other.profile for other in findings[:50] if other is not finding] if len(channels) > 1 else []
         verdicts = [judge_pairing(finding.profile, [other], channels) for other in others]

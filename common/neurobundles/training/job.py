@@ -70,6 +70,16 @@ class Job:
         is_open_ended_demo = self.is_demo and "max_epochs" not in self.settings.changed
         return self.settings["max_minutes"] or (DEMO_MINUTES if is_open_ended_demo else None)
 
+    @property
+    def channels(self) -> list[str]:
+        return self.description.channels
+
+    @property
+    def shows_single_contrasts(self) -> bool:
+        """A model that MONAI Label trains on keeps what it could do."""
+        is_kept = self.is_served and self._starting_point and self._starting_point[1].takes_single_contrasts
+        return bool(self.settings.get("single_contrasts") or is_kept) and len(self._checked[1]) > 1
+
     @cached_property
     def description(self) -> Description:
         findings, channels, classes = self._checked
@@ -89,7 +99,13 @@ class Job:
         if earlier and self.is_served:
             described = replace(earlier, profiles=[] if earlier.phantom_size else earlier.profiles)
         profiles = [{**finding.profile, "class_mm3": finding.class_mm3(classes)} for finding in learned]
-        seen = {finding.digest: "val" for finding in findings} | {finding.digest: "train" for finding in learned}
+        seen = {
+            digest: split
+            for split, part in (("val", findings), ("train", learned))
+            for finding in part
+            for digest in finding.digests
+        }
+        inference = (earlier.inference if earlier else {}) | {"single_contrasts": self.shows_single_contrasts}
         inherited = {
             digest: split for digest, split in (earlier.seen if earlier else {}).items() if seen.get(digest) != "train"
         }
@@ -97,7 +113,7 @@ class Job:
             described,
             profiles=[*(profile for profile in described.profiles if profile not in profiles), *profiles],
             seen=seen | inherited,
-            inference=earlier.inference if earlier else {},
+            inference=inference,
             fold=self.settings["fold"] if isinstance(self.settings["fold"], int) else None,
             phantom_size=self.settings["phantom_size"] if self.is_demo else None,
         )

@@ -1,14 +1,39 @@
 """`ckpt_dir` during training: what may be resumed, and what must never be overwritten."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from .. import __version__
 from ..data.errors import Refusal
 from ..data.files import read_json, write_bytes, write_json
+from ..model.folder import model_folder
 from ..model.storage import MODEL_FILE, TRAINING_FOLDER, read_description
+from ..settings import Settings, check_settings
+
+log = logging.getLogger(__name__)
+
+BEFORE_THEY_EXISTED = {"augment": False, "single_contrasts": False}  # how runs that do not record these behaved
+
+
+def training_settings(bundle_root: str) -> Settings:
+    """The settings of train.yaml. A run from another release keeps that release's defaults, so it still resumes."""
+
+    def earlier_defaults(settings: Settings) -> dict[str, Any]:
+        if settings["dataset_dir"] is None:
+            return {}
+        folder = RunFolder(model_folder(bundle_root, settings["ckpt_dir"], is_demo=False))
+        earlier = folder.earlier
+        if not earlier or not folder.is_taken or (release := earlier["versions"]["neurobundles"]) == __version__:
+            return {}
+        log.info("%s was begun by release %s, and keeps its default settings.", folder.path, release)
+        recorded = BEFORE_THEY_EXISTED | earlier["settings"]
+        return {key: value for key, value in recorded.items() if key not in earlier["changed"]}
+
+    return check_settings(bundle_root, "train.yaml", earlier_defaults)
 
 
 class RunFolder:
@@ -31,11 +56,13 @@ class RunFolder:
             return read_description(self.model).phantom_size is not None
         return bool(self.earlier.get("demo"))
 
+    @property
+    def is_taken(self) -> bool:
+        return (self.model.exists() or self.state.exists()) and not self.holds_demo
+
     def require_free_or_same(self, identity: dict[str, Any]) -> None:
         """Refuse a folder with a model or a checkpoint, unless its record has every part of `identity`."""
-        if not (self.model.exists() or self.state.exists()) or self.holds_demo:
-            return
-        if difference := self.difference_from(identity):
+        if self.is_taken and (difference := self.difference_from(identity)):
             held = "a model" if self.model.exists() else "an unfinished run"
             raise Refusal(
                 f"{self.path}: holds {held} {difference}. Name a new folder with --ckpt_dir"
@@ -48,10 +75,9 @@ class RunFolder:
             return "from elsewhere"
         if earlier["demo"] != identity["demo"]:
             return "trained on other data"
-        old, new = earlier["settings"], identity["settings"]
-        # A setting that an earlier release did not have cannot have been changed by the user.
-        keys = [key for key in old | new if (key in old or key in identity["changed"]) and old.get(key) != new.get(key)]
-        if keys:
+        new = identity["settings"]
+        old = {key: value for key, value in BEFORE_THEY_EXISTED.items() if key in new} | earlier["settings"]
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             return "with other settings: " + ", ".join(f"{key} was {old.get(key)}" for key in keys)
         return "trained on other data" if "data" in identity and earlier["data"] != identity["data"] else ""
 

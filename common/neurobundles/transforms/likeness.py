@@ -15,6 +15,7 @@ from .brain import Brain, thinned
 
 QUANTILES = (0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)
 STEP_MM = 2.0
+PER_CONTRAST = ("background", "quantiles", "roughness")
 Profile = Mapping[str, Any]
 
 
@@ -49,6 +50,11 @@ def profile_of(brain: Brain) -> dict[str, Any]:
         "shared_edges": [_correlation(np.abs(edges[0]), np.abs(other)) for other in edges[1:]],
     }
     return {name: np.round(np.asarray(value, float), 4).tolist() for name, value in profile.items()}
+
+
+def of_one_contrast(profile: Profile, index: int) -> dict[str, Any]:
+    """What `profile_of` gives for that contrast alone."""
+    return {**profile, "shared_edges": [], **{name: [profile[name][index]] for name in PER_CONTRAST}}
 
 
 def judge_scan(scan: Profile, training: Sequence[Profile], channels: Sequence[str]) -> Verdict:

@@ -15,7 +15,7 @@ from ..data.geometry import by
 from ..data.labels import read_label, sided_pairs, to_classes
 from ..model.description import Description
 from .brain import Brain, extract_brain
-from .likeness import judge_scan, profile_of
+from .likeness import judge_scan, of_one_contrast, profile_of
 from .region import framed, resample, resample_classes
 
 MAX_PREPARED_VOXELS = 1 << 28
@@ -25,6 +25,10 @@ SAME_SPACING = 0.03
 class Described(Protocol):
     @property
     def description(self) -> Description: ...
+
+    @property
+    def channels(self) -> list[str]:
+        """The contrasts to read, which may be fewer than the network takes."""
 
 
 class ModelTransform(MapTransform):
@@ -52,8 +56,8 @@ class LoadBraind(ModelTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         description = self.model.description
-        case = as_case(data, description.channels)
-        scan = read_scan(case, description.channels)
+        case = as_case(data, self.model.channels)
+        scan = read_scan(case, self.model.channels)
         loaded = {**data, "case": case, "brain": extract_brain(scan), "doubts": []}
         if scan.reference.grid.is_guessed and sided_pairs(list(description.classes)):
             loaded["doubts"] = ["its file stores no orientation, so left and right are a guess"]
@@ -73,7 +77,10 @@ class JudgeScand(ModelTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         description, brain = self.model.description, data["brain"]
-        verdict = judge_scan(profile_of(brain), description.profiles, description.channels)
+        channels, known = self.model.channels, description.profiles
+        if channels != description.channels:
+            known = [of_one_contrast(profile, description.channels.index(channels[0])) for profile in known]
+        verdict = judge_scan(profile_of(brain), known, channels)
         if verdict.faults and not self.force:
             raise Refusal(f"{brain.path}: {'; '.join(verdict.faults)} (--force true segments it anyway, flagged)")
         return {**data, "doubts": [*data["doubts"], *verdict.faults, *verdict.doubts]}
@@ -93,6 +100,9 @@ class ToModelGridd(ModelTransform):
         # Any voxel that touches the brain is labelled, so the rim survives the way back to the scan's own voxels.
         mask = resample(torch.from_numpy(brain.mask)[None].float(), shape) > 0
         volume = framed(torch.cat([image, mask]), [*brain.background.tolist(), 0])
+        given, taken = self.model.channels, self.model.description.channels
+        if given != taken:
+            volume = torch.stack([*(volume[0] * (name in given) for name in taken), volume[-1]])
         prepared = {**data, "image": MetaTensor(volume, meta=label_meta(brain))}
         if self.with_label:
             classes = torch.from_numpy(np.ascontiguousarray(data["truth"][brain.box]))[None]

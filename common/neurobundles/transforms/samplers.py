@@ -75,7 +75,7 @@ class Sampler(SeededBatches):
         return samples_per_class and -(-samples_per_class * outputs * len(self.dataset) // self.batch_size)
 
     def batch(self, step: int) -> Batch:
-        images, targets = self._banks
+        images, targets = self.banks
         drawn = torch.from_numpy(self.draw(self.generator(step), self.batch_size)).to(images.rows.device)
         cases, corners = drawn[:, 0], drawn[:, 1:] - self.tile // 2
         classes = targets.boxes(cases, corners, [self.tile] * 3)[:, 0].to(self.device).long()
@@ -107,7 +107,7 @@ class Sampler(SeededBatches):
         return pools
 
     @cached_property
-    def _banks(self) -> tuple[VolumeBank, VolumeBank]:
+    def banks(self) -> tuple[VolumeBank, VolumeBank]:
         targets = [self._targets(case) for case in self.cases]
         images = [case["image"][:-1] for case in self.cases]
         home = self.device if fits_on(self.device, sum(volume.nbytes for volume in images + targets)) else "cpu"
