@@ -10,7 +10,7 @@ comma := ,
 space := $(subst ,, )
 MODELS ?= $(subst $(space),$(comma),$(NAMES))
 
-.PHONY: install demo test lint bench paper-tables bundles test-install test-label label
+.PHONY: install demo test lint bench race other-scanners reproduce paper-tables bundles test-install test-label label
 
 install: $(VENV)/installed
 
@@ -35,6 +35,16 @@ lint: install
 
 bench: install
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+race: install
+	$(BIN)/python -m tests.benchmarks.race $(ARGS)
+
+other-scanners: install
+	$(BIN)/python -m tests.benchmarks.other_scanners $(ARGS)
+
+reproduce: install
+	@test -n "$(DATA)" || { echo 'Name the iSeg folder: make reproduce DATA=folder [ARGS="--key value"]'; exit 2; }
+	$(BIN)/python -m neurobundles.reproduce --dataset_dir "$(DATA)" $(ARGS)
 
 paper-tables: install
 	@test -n "$(DATA)" || { echo 'Name the labelled cases: make paper-tables DATA=folder [ARGS="--key value"]'; exit 2; }

@@ -47,8 +47,8 @@ def command_line(bundle, config, *words, python=sys.executable, **settings):
     ]
 
 
-def execute(words, **options):
-    return subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=900, **options)
+def execute(words, timeout=900, **options):
+    return subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=timeout, **options)
 
 
 def succeed(words, **options):

@@ -13,6 +13,7 @@ import torch
 
 from neurobundles.inference.devices import default_device, processor_has_bf16
 from tests.benchmarks import comparisons
+from tests.benchmarks.bench import Bench
 
 
 def processor():
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("--iseg", type=Path, help="labelled infant cases to use instead of phantoms")
     parser.add_argument("--dense3d", type=Path, help="a model trained on them; without it, one is trained briefly")
     parser.add_argument("--dilated", type=Path, help="the same for the dilated network")
+    parser.add_argument("--peer", type=Path, help="the peer's model.pt from `make race`; untrained, it is as fast")
     parser.add_argument("--head", type=Path, help="a 1 mm T1 head to use instead of the MNI152 template")
     parser.add_argument("--device", default=default_device())
     parser.add_argument("--precision", default="auto")
@@ -38,12 +40,13 @@ def main():
     print(f"{processor()}{gpu}; PyTorch {torch.__version__}; precision {arguments.precision}")
     print(f"{'':58}{'ours s':>9}{'stock s':>10}{'ratio':>8}{'ours GB':>9}")
     with tempfile.TemporaryDirectory() as folder:
-        bench = comparisons.Bench(Path(folder), arguments)
+        bench = Bench(Path(folder), arguments)
         for name in arguments.names or comparisons.ALL:
             for title, ours, stock in comparisons.ALL[name](bench):
                 against = f"{stock['seconds']:10.2f}{stock['seconds'] / ours['seconds']:7.1f}×" if stock else " " * 18
+                memory = f"{ours['gb']:.2f}" if "gb" in ours else ""
                 notes = "; ".join(filter(None, [ours.get("note"), stock and stock.get("note")]))
-                print(f"{title:58}{ours['seconds']:9.2f}{against}{ours['gb']:9.2f}  {notes}", flush=True)
+                print(f"{title:58}{ours['seconds']:9.2f}{against}{memory:>9}  {notes}", flush=True)
 
 
 main()

@@ -3,13 +3,10 @@
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-import monai.transforms as T
-import nibabel as nib
-import numpy as np
 import torch
-from monai.data import MetaTensor
 from monai.inferers import sliding_window_inference
 
 from neurobundles.data.labels import value_table
@@ -23,6 +20,11 @@ from neurobundles.networks.patch_cnn import PatchCNN
 from neurobundles.results.output_folder import OutputFolder
 from neurobundles.training.optimizers import make_optimizer
 from neurobundles.training.stepping import SegmentationLoss, Trainee
+from neurobundles.transforms.samplers import Sampler
+from neurobundles.workflows import workflow
+from tests.benchmarks.peer import Peer, plan_patch
+from tests.benchmarks.steps import step_seconds
+from tests.benchmarks.stock_scan import StockScan
 from tests.helpers import described, prepared, run
 
 
@@ -64,30 +66,50 @@ def stock_case(bundle, model, images, output, device):
 
     @torch.no_grad()
     def segment():
-        loaded = [nib.squeeze_image(nib.load(path)) for path in images]
-        orient = T.Orientation("RAS", labels=None)
-        image = orient(
-            MetaTensor(np.stack([one.get_fdata(dtype=np.float32) for one in loaded]), affine=loaded[0].affine)
-        )
-        crop = T.CropForeground(allow_smaller=True)
-        box = crop(image)
-        volume, brain = box.as_tensor().to(device), box.as_tensor()[0].to(device) != 0
-        mean, deviation = (statistic(volume[:, brain], 1).view(-1, 1, 1, 1) for statistic in (torch.mean, torch.std))
+        scan = StockScan(images)
+        volume = scan.z_scored.to(device)
         if bundle == "dense3d":
-            classes = sliding_window_inference(((volume - mean) / deviation)[None], 64, 1, network, overlap=0.5).argmax(
-                1
-            )
+            classes = sliding_window_inference(volume[None], 64, 1, network, overlap=0.5).argmax(1)
         else:
-            padded = (torch.nn.functional.pad(volume, (33,) * 6) - mean) / deviation
+            padded = torch.nn.functional.pad(volume - scan.empty.to(device), (33,) * 6) + scan.empty.to(device)
             classes = network(padded[None]).argmax(1) + (not description.scores_background)
-        whole = orient.inverse(crop.inverse(box.new_tensor((classes * brain).cpu().numpy()).copy_meta_from(box)))
-        nib.save(
-            nib.Nifti1Image(value_table(description.classes)[whole[0].numpy().astype(int)], loaded[0].affine), output
-        )
+        scan.write(classes, value_table(description.classes), output)
 
     if device != "cpu":
         segment()
     return {"seconds": timed(segment)}
+
+
+def peer_case(model, images, output, device, precision):
+    untrained = partial(Peer, 2, [0, 10, 150, 250], plan_patch([StockScan(images).brain.shape], device))
+    peer = (partial(Peer.load, model) if model else untrained)(device, precision)
+    peer.segment(images, output)
+    return {"seconds": timed(lambda: peer.segment(images, output))}
+
+
+def case_steps(bundle, cases, **settings):
+    seconds = step_seconds(bundle, "evaluate", clock, **settings)
+    shares = (f"{name} {spent / seconds.total():.0%}" for name, spent in seconds.most_common())
+    return {"seconds": seconds.total() / cases, "note": ", ".join(shares)}
+
+
+def default_step(bundle, **settings):
+    """The augmentation's cost is what drawing a batch takes beyond a plain one."""
+    get = workflow(bundle, ["train"], settings).parser.get_parsed_content
+    sampler, trainee, optimizer, loss = get("train#sampler"), get("trainee"), get("optimizer"), SegmentationLoss(1)
+    reuse_freed_memory()
+    batches = iter(sampler)
+
+    def step():
+        images, targets = next(batches)
+        optimizer.zero_grad()
+        loss(trainee(images), targets).backward()
+        optimizer.step()
+
+    timed(step, 3)
+    seconds, augmented = timed(step, 20), timed(lambda: next(batches), 100)
+    plain = timed(lambda: Sampler.batch(sampler, 0), 100)
+    return {"seconds": seconds, "note": f"augmentation takes {(augmented - plain) / seconds:.1%} of it"}
 
 
 def training_step(is_stock, device, precision):

@@ -1,28 +1,18 @@
-"""A real MONAI Label server with all exports, started as users start it and driven over HTTP on loopback."""
+"""All exports in a real MONAI Label server."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
-from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
 import pytest
-import requests
 from scipy import ndimage
 
 from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
-from neurobundles.exporting import export_bundle
 from neurobundles.model.storage import read_description
 from tests.anatomy import template_head
-from tests.helpers import BUNDLES, ROOT, TINY, command_line, run, same_weights, save, succeed, turned, voxels_of
+from tests.helpers import BUNDLES, TINY, command_line, run, same_weights, save, succeed, turned, voxels_of
+from tests.label.serving import LABEL_ENV, Server, train_on
 
-LABEL_ENV = Path(os.environ.get("LABEL_ENV", ROOT / ".venv-label"))
 # Other variants and class counts than the defaults, which the server must take from the model files.
 TRAINING = {
     "dense3d": {"steps_per_epoch": 15, "labels": "{GM: 150, WM: 250}"},
@@ -49,54 +39,19 @@ def write_studies(studies):
         save(studies / f"head{number}.nii.gz", *uneven(*template_head(mm=2, seed=number)))
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, tissue_data, hippocampus_data):
-    root, port = tmp_path_factory.mktemp("label"), free_port()
-    environment = os.environ | {"PATH": f"{LABEL_ENV / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    succeed(["monailabel", "apps", "--download", "--name", "monaibundle", "--output", root / "app"], env=environment)
-    models = root / "app" / "monaibundle" / "model"
+    root = tmp_path_factory.mktemp("label")
+    server = Server(root)
     for name in BUNDLES:
         if name in TRAINING:
             data = hippocampus_data if "hippocampus" in name else tissue_data
             run(name, "train", dataset_dir=data, ckpt_dir=root / name, **TINY[name] | TRAINING[name])
-        folder = export_bundle(name, models, root / name if name in TRAINING else None)
-        config = folder / "configs" / "train.yaml"
-        config.write_text(config.read_text().replace("steps_per_epoch:", "steps_per_epoch: 2  #"))
-    shutil.copytree(models / "dense3d", models / "untrained", ignore=shutil.ignore_patterns("model.pt"))
+        server.add(name, root / name if name in TRAINING else None, steps_per_epoch=2)
+    shutil.copytree(server.models / "dense3d", server.models / "untrained", ignore=shutil.ignore_patterns("model.pt"))
     write_studies(root / "studies")
-    options = {"VENV": sys.prefix, "LABEL_ENV": LABEL_ENV, "LABEL_APP": root / "app"}
-    options |= {"STUDIES": root / "studies", "PORT": port, "MODELS": ",".join([*BUNDLES, "untrained"])}
-    with (root / "log").open("w") as log:
-        words = ["make", "label", *(f"{key}={value}" for key, value in options.items())]
-        process = subprocess.Popen(words, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
-    session = requests.Session()
-    session.trust_env = False  # no proxy
-
-    def call(method, path, **options):
-        return session.request(method, f"http://127.0.0.1:{port}{path}", timeout=300, **options)
-
-    try:
-        wait_for(lambda: process.poll() is not None or "Uvicorn running" in (root / "log").read_text())
-        assert process.poll() is None, (root / "log").read_text()[-3000:]
-        yield SimpleNamespace(call=call, root=root, models=models, log=lambda: (root / "log").read_text())
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def wait_for(condition):
-    for _ in range(1200):
-        if condition():
-            return
-        time.sleep(0.5)
-    pytest.fail("the server did not get there in ten minutes")
+    with server.running():
+        yield server
 
 
 def cases_for(bundle):
@@ -139,23 +94,6 @@ def assert_same_masks(server, bundle, name):
         np.testing.assert_allclose(nib.load(served).affine, nib.load(expected).affine, atol=1e-3)
     assert len(np.unique(voxels_of(expected))) > 2
     return masks
-
-
-def train_on(server, bundle, labels, **options):
-    for case, path in labels.items():
-        assert server.call(
-            "PUT",
-            "/datastore/label",
-            params={"image": case, "tag": "final"},
-            files={"label": ("l.nii.gz", path.read_bytes())},
-        ).ok
-    assert server.call("POST", f"/train/{bundle}", json={"max_epochs": 1, "val_split": 0.34} | options).ok
-    wait_for(lambda: server.call("GET", "/train/").json()["status"] in ("DONE", "ERROR"))
-    task = server.call("GET", "/train/").json()
-    assert task["status"] == "DONE", "\n".join(task["details"][-30:])
-    for case in labels:
-        assert server.call("DELETE", "/datastore/label", params={"id": case, "tag": "final"}).ok
-    return "\n".join(task["details"])
 
 
 def test_every_bundle_is_offered_with_its_models_labels(server):

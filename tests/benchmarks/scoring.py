@@ -1,0 +1,30 @@
+"""Masks from the bundle command, and their Dice by code that the product does not share."""
+
+import numpy as np
+
+from tests.helpers import command_line, in_ras, succeed
+
+
+def case_list(path, scans, columns):
+    """`scans` holds each case's files, in the order of `columns`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = [["case", *columns], *([case, *files] for case, files in scans.items())]
+    path.write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return path
+
+
+def mask_of(folder, case):
+    (path,) = (path for path in folder.glob(f"{case}_seg.*") if path.suffix in (".gz", ".hdr"))
+    return path
+
+
+def bundle_masks(bundle, model, scans, columns, folder, **settings):
+    listed = case_list(folder.with_suffix(".csv"), scans, columns)
+    succeed(command_line(bundle, "inference", input=listed, ckpt_dir=model, output_dir=folder, **settings))
+    return {case: mask_of(folder, case) for case in scans}
+
+
+def mean_dice(mask_path, truth_path):
+    mask, truth = in_ras(mask_path), in_ras(truth_path)
+    pairs = [(mask == value, truth == value) for value in np.unique(truth)[1:]]
+    return float(np.mean([2 * (found & true).sum() / (found.sum() + true.sum()) for found, true in pairs]))
