@@ -176,7 +176,7 @@ def test_the_best_model_is_kept_across_a_resume(tmp_path, tissue_data, monkeypat
 
 def test_a_diverging_run_stops_and_leaves_no_model(tmp_path, tissue_data):
     with pytest.raises(Refusal, match=r"(loss is nan|NaN|not finite) at step \d"):
-        train(tissue_data, tmp_path, learning_rate=1e38, weight_decay=1e38)
+        train(tissue_data, tmp_path, learning_rate=1e30, weight_decay=1e30)
     assert not (tmp_path / "model.pt").exists()
 
 
