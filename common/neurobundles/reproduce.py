@@ -103,7 +103,8 @@ def main() -> None:
     settings = training_options(parser, ("dense3d", "dilated"), FIXED)
     folder, recipe, methods = (settings.pop(key) for key in ("output_dir", "recipe", "methods"))
     print(as_text(reproduce(folder, recipe, settings, [one for one in PROTOCOLS if one.name in methods])))
-    print("\nThe published figures are from iSeg-2017. Moeskops and Pluim do not say which three subjects they drew.")
+    print("\nThe published figures are from iSeg-2017, and say nothing about other data in its layout.")
+    print("Moeskops and Pluim do not say which three subjects they drew.")
     if shortened := [f"--{key}" for key in ("max_minutes", "max_epochs", "steps_per_epoch") if key in settings]:
         print(f"With {' and '.join(shortened)}, these runs are not as long as the papers'.")
 

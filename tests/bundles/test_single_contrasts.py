@@ -1,5 +1,6 @@
 """A model that takes T1 and T2, or either alone."""
 
+import re
 import shutil
 
 import nibabel as nib
@@ -29,9 +30,19 @@ def test_one_contrast_is_enough_only_if_channels_says_so(tmp_path, tissue_data, 
         run("dense3d", "evaluate", dataset_dir=data, ckpt_dir=model, output_dir=tmp_path / "refused")
     assert {row["status"] for row in table(tmp_path / "refused" / "volumes.csv")} == {"failed"}
     run("dense3d", "evaluate", dataset_dir=data, ckpt_dir=model, output_dir=tmp_path / "out", channels=contrast)
+    assert all(f"from {contrast} alone" in row["notes"] for row in table(tmp_path / "out" / "volumes.csv"))
     rows = table(tmp_path / "out" / "metrics.csv")
     assert sorted(row["split"] for row in rows[::3]) == ["test", *["train"] * 4, "val"]
     assert np.mean([float(row["dice"]) for row in rows[-3:]]) > 0.6
+
+
+@pytest.mark.parametrize("bundle", ["dense3d", "dilated"])
+def test_training_tells_what_evaluation_finds_for_a_contrast_alone(tmp_path, tissue_data, capsys, bundle):
+    shared = {"dataset_dir": tissue_data, "ckpt_dir": tmp_path / "m", "precision": "fp32"}
+    run(bundle, "train", val_cases=5, single_contrasts=True, **shared | TINY[bundle])
+    told = re.search(r"With T2 alone, Dice on validation cases is (\S+)", capsys.readouterr().out)[1]
+    run(bundle, "evaluate", output_dir=tmp_path / "out", channels="T2", force=True, **shared)
+    assert float(table(tmp_path / "out" / "summary.csv")[-1]["dice"]) == pytest.approx(float(told), abs=0.002)
 
 
 def test_masks_are_made_again_when_the_contrasts_change(tmp_path, tissue_data, model):

@@ -131,7 +131,14 @@ choose_window:
   crop_size: $@step_size.crop
   device: "@device"
   precision: "@precision"
+score_single_contrasts:
+  _target_: neurobundles.training.calibration.ScoreSingleContrasts
+  inferer: "@validate#inferer"
+  val_cases: "@validate#dataset"
+  train_cases: "@train#dataset"
+  device: "@device"
+  precision: "@precision"
 
 run:
   - "@settings"
-  - $@job.train(@train#trainer, [@choose_window])
+  - $@job.train(@train#trainer, [@choose_window, @score_single_contrasts])

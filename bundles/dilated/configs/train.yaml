@@ -126,6 +126,14 @@ validate:
     val_handlers: "@validate#handlers"
     decollate: false
 
+score_single_contrasts:
+  _target_: neurobundles.training.calibration.ScoreSingleContrasts
+  inferer: "@validate#inferer"
+  val_cases: "@validate#dataset"
+  train_cases: "@train#dataset"
+  device: "@device"
+  precision: "@precision"
+
 run:
   - "@settings"
-  - $@job.train(@train#trainer)
+  - $@job.train(@train#trainer, [@score_single_contrasts])

@@ -45,6 +45,7 @@ class Batch:
             elif len(case.labels) == 1 and "label" not in case.labels:
                 log.warning("%s: is left out, as its name marks the label of one side", *case.labels.values())
         cases = labelled(cases, source) if self.is_scored else [case for case in cases if case.images]
+        self._offer_single_contrasts(cases)
         if self.output.submission and (odd := [c.id for c in cases if not re.fullmatch(r"subject-\d+", c.id)]):
             raise Refusal(f"--submission iseg needs case ids such as subject-11, not {odd[0]}")
         self.output.records.open()
@@ -64,6 +65,12 @@ class Batch:
             raise Refusal(
                 f"--submission iseg needs a model trained on the values {ISEG_CLASSES}, not {description.classes}"
             )
+
+    def _offer_single_contrasts(self, cases: list[Case]) -> None:
+        if self.model.description.takes_single_contrasts and not self.model.is_narrowed:
+            for name in self.model.channels:
+                if any(list(case.images) == [name] for case in cases):
+                    log.warning("Some cases have only %s. This model takes those with --channels %s.", name, name)
 
     def _phantoms(self) -> Any:
         size = self.model.description.phantom_size

@@ -80,6 +80,10 @@ class ModelFolder:
         raise Refusal(f"--channels is {','.join(asked)}, but the model takes {','.join(description.channels)}{advice}")
 
     @property
+    def is_narrowed(self) -> bool:
+        return self.channels != self.description.channels
+
+    @property
     def checksum(self) -> str:
         return checksum(self.files)
 

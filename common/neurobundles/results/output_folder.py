@@ -85,7 +85,7 @@ class OutputFolder:
         record = replace(
             record,
             status="flagged" if result["result"]["doubts"] else "ok",
-            notes=result["result"]["doubts"],
+            notes=[*result["result"]["doubts"], *([f"from {self.model.channels[0]} alone"] * self.model.is_narrowed)],
             files={name: checksum([path]) for name, path in zip(names, paths, strict=True) if path.exists()},
             volumes_mm3=result["result"]["volumes_mm3"],
             measures=result["result"]["measures"],
@@ -150,7 +150,7 @@ class OutputFolder:
     @cached_property
     def _recipe(self) -> str:
         settings = self.settings.without(*NOT_PART_OF_THE_RECIPE)
-        if self.model.channels != self.model.description.channels:
+        if self.model.is_narrowed:
             settings["channels"] = self.model.channels
         return _digest(
             self._model_checksum, {key: value for key, value in settings.items() if value is not None}, __version__

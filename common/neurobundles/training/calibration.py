@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..inference.inferer import VolumeInferer
 from ..inference.patch_cnn import PatchInferer
 from ..inference.windows import WindowInferer
 from ..model.building import description_of
@@ -26,7 +27,7 @@ class Calibration:
     """Works on a few validation cases, or on training cases if there are none."""
 
     def __init__(self, val_cases: PreparedCases, train_cases: PreparedCases, device: str, precision: str) -> None:
-        self.dataset = val_cases if len(val_cases) else train_cases
+        self.split, self.dataset = ("validation", val_cases) if len(val_cases) else ("training", train_cases)
         self.device, self.precision = device, precision
 
     def cases(self) -> list[tuple[Tensor, Tensor]]:
@@ -59,9 +60,12 @@ class ChooseWindow(Calibration):
         for window in (None, *(side for side in (128, 96, 64) if side > self.crop_size)):
             candidate = {"window": window, "stride": None}
             if (dice := self._dice(network, candidate)) >= reference - DICE_TOLERANCE:
-                log.info("Windows of side %s score %.4f, small ones %.4f", window or "unlimited", dice, reference)
+                chosen = f"windows of side {window}" if window else "whole volumes"
+                log.info(
+                    "Inference will take %s: their Dice is %.4f, and %.4f in small windows", chosen, dice, reference
+                )
                 return description_of(network)
-        log.info("Only small windows keep the Dice of %.4f, so inference will be slower", reference)
+        log.info("Inference will take small windows, which are slower, as larger ones lose Dice")
         return description_of(network).with_inference(**safe)
 
     def _dice(self, network: Any, choice: dict[str, Any]) -> float:
@@ -69,6 +73,25 @@ class ChooseWindow(Calibration):
         inferer = WindowInferer(self.precision)
         scores = [mean_dice(inferer(image, network), truth) for image, truth in self.cases()]
         return sum(scores) / len(scores)
+
+
+class ScoreSingleContrasts(Calibration):
+    """Tells how well each contrast does alone, as validation shows them only together."""
+
+    def __init__(self, inferer: VolumeInferer, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.inferer = inferer
+
+    def __call__(self, network: nn.Module) -> Description:
+        description = description_of(network)
+        network.to(self.device)
+        for name in description.channels if description.takes_single_contrasts else ():
+            scores = []
+            for image, truth in self.cases():
+                kept = image.new_tensor([*(other == name for other in description.channels), True])  # and the mask
+                scores.append(mean_dice(self.inferer(image * kept.view(-1, 1, 1, 1), network), truth))
+            log.info("With %s alone, Dice on %s cases is %.4f", name, self.split, sum(scores) / len(scores))
+        return description
 
 
 class FitPriorStrength(Calibration):
