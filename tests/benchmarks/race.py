@@ -49,18 +49,19 @@ def run_bundle(folder, name, minutes, settings, parts, channels, arguments):
 
 
 def draw(results, title, path):
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for result in results:
-        (line,) = axes.plot(*zip(*result["curve"], strict=True), marker=".", label=result["label"])
-        axes.plot(result["minutes"], result["dice"], "*", color=line.get_color(), markersize=13)
-    top = max(max(result["dice"], *(dice for _, dice in result["curve"])) for result in results)
-    axes.set(
-        title=title, xlabel="minutes of training", xlim=0, ylim=(min(r["dice"] for r in results) - 0.06, top + 0.01)
-    )
-    axes.set_ylabel("mean Dice: validation (lines), test (stars)")
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    whole, top = figure.subplots(1, 2, width_ratios=(2, 3))
+    for axes in (whole, top):
+        for result in results:
+            name = result["label"].partition(",")[0]
+            (line,) = axes.plot(*zip(*result["curve"], strict=True), marker=".", label=name)
+            axes.plot(result["minutes"], result["dice"], "*", color=line.get_color(), markersize=13)
+        axes.set(xlabel="minutes of training", xlim=0)
+        axes.grid(alpha=0.3)
+    best = top.dataLim.y1
+    top.set(ylim=(best - 0.05, best + 0.005), title="the top, enlarged")
+    whole.set(ylim=(-0.02, 1), title=title, ylabel="Dice: validation (lines), test (stars)")
+    whole.legend(loc="lower right", fontsize="small")
     figure.savefig(path, dpi=100)
 
 

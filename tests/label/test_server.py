@@ -16,7 +16,7 @@ from tests.label.serving import LABEL_ENV, Server, train_on
 # Other variants and class counts than the defaults, which the server must take from the model files.
 TRAINING = {
     "dense3d": {"steps_per_epoch": 15, "labels": "{GM: 150, WM: 250}"},
-    "dilated": {"steps_per_epoch": 8, "variant": "shared", "crop_size": 8},
+    "dilated": {"steps_per_epoch": 30, "variant": "shared", "crop_size": 12},
     "hippocampus_patch": {"steps_per_epoch": 40, "variant": "3d"},
 }
 
