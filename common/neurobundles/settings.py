@@ -78,11 +78,12 @@ def check_settings(
             value = parser.get_parsed_content(key)
         elif _kind(key, default) in (_path, _words):
             value = typed.get(key, value)
-        settings[key] = _converted(key, value, default)
+        settings[key] = parser.ref_resolver.resolved_content[key] = _converted(key, value, default)
     settings.changed = frozenset(key for key, default in defaults.items() if settings[key] != default)
     left_alone = defaults.keys() - settings.changed - typed.keys()
-    settings.update({key: value for key, value in other_defaults(settings).items() if key in left_alone})
-    parser.ref_resolver.resolved_content.update(settings)
+    for key, value in other_defaults(settings).items():
+        if key in left_alone:
+            settings[key] = parser.ref_resolver.resolved_content[key] = value
     settings.update({key: value for key, value in typed.items() if "#" in key or "::" in key})
     return settings
 

@@ -82,10 +82,11 @@ class OutputFolder:
             write_volume(probability_path, _probability_maps(result), brain.grid)
         spacing = brain.grid.spacing_mm.tolist()
         write_bytes(self.records.picture(case.id), three_views(brain.image[0], result["classes"], spacing))
+        remarks = [f"from {self.model.channels[0]} alone"] if self.model.is_narrowed else []
         record = replace(
             record,
             status="flagged" if result["result"]["doubts"] else "ok",
-            notes=[*result["result"]["doubts"], *([f"from {self.model.channels[0]} alone"] * self.model.is_narrowed)],
+            notes=[*result["result"]["doubts"], *remarks],
             files={name: checksum([path]) for name, path in zip(names, paths, strict=True) if path.exists()},
             volumes_mm3=result["result"]["volumes_mm3"],
             measures=result["result"]["measures"],
