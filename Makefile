@@ -44,11 +44,11 @@ other-scanners: install
 
 reproduce: install
 	@test -n "$(DATA)" || { echo 'Name the iSeg folder: make reproduce DATA=folder [ARGS="--key value"]'; exit 2; }
-	$(BIN)/python -m neurobundles.reproduce --dataset_dir "$(DATA)" $(ARGS)
+	$(BIN)/python -m neurobundles.experiments.reproduce --dataset_dir "$(DATA)" $(ARGS)
 
 paper-tables: install
 	@test -n "$(DATA)" || { echo 'Name the labelled cases: make paper-tables DATA=folder [ARGS="--key value"]'; exit 2; }
-	$(BIN)/python -m neurobundles.paper_tables --dataset_dir "$(DATA)" $(ARGS)
+	$(BIN)/python -m neurobundles.experiments.paper_tables --dataset_dir "$(DATA)" $(ARGS)
 
 bundles: install
 	rm -rf dist/bundles
@@ -69,12 +69,14 @@ test-label: install $(LABEL_ENV)/installed
 	LABEL_ENV="$(abspath $(LABEL_ENV))" $(BIN)/pytest tests/label
 
 # A bundle that is in the app already stays as it is: the server may have trained it.
+# The MALLOC variables make glibc keep freed memory, as our commands do.
 label: install $(LABEL_ENV)/installed
 	@test -d "$(STUDIES)" || { echo 'Name the folder of scans: make label STUDIES=folder'; exit 2; }
 	test -f "$(LABEL_APP)/monaibundle/main.py" || PATH="$(abspath $(LABEL_ENV))/bin:$$PATH" \
 		monailabel apps --download --name monaibundle --output "$(LABEL_APP)"
 	for name in $(NAMES); do test -d "$(LABEL_APP)/monaibundle/model/$$name" || \
 		$(BIN)/neurobundles export $$name "$(LABEL_APP)/monaibundle/model" || exit; done
-	PATH="$(abspath $(LABEL_ENV))/bin:$$PATH" MLFLOW_DISABLE_TELEMETRY=true monailabel start_server \
+	PATH="$(abspath $(LABEL_ENV))/bin:$$PATH" MLFLOW_DISABLE_TELEMETRY=true \
+		MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647 monailabel start_server \
 		--app "$(LABEL_APP)/monaibundle" --studies "$(STUDIES)" --host 127.0.0.1 --port $(PORT) \
 		--conf models $(MODELS) --conf zoo_source local --conf sam2 false

@@ -7,11 +7,12 @@ import monai.bundle
 import nibabel as nib
 import numpy as np
 import torch
+import yaml
+from monai.data import MetaTensor
 from nibabel import orientations
 
-from neurobundles.model.building import build_network
-from neurobundles.model.description import Description
-from neurobundles.transforms.region import framed
+from neurobundles.transforms.grids import padded
+from neurobundles.transforms.preprocessing import MASK_META
 
 ROOT = Path(__file__).parents[1]
 BUNDLES = sorted(path.name for path in (ROOT / "bundles").iterdir())
@@ -29,8 +30,13 @@ def config_files(bundle, config):
     return [str(ROOT / "bundles" / bundle / "configs" / f"{name}.yaml") for name in config.split("+")]
 
 
-def run(bundle, config, **settings):
-    monai.bundle.run(config_file=config_files(bundle, config), **settings)
+def run(bundle, config, overlay=None, **settings):
+    monai.bundle.run(config_file=config_files(bundle, config) + ([str(overlay)] if overlay else []), **settings)
+
+
+def write_overlay(path, content):
+    path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+    return path
 
 
 def command_line(bundle, config, *words, python=sys.executable, **settings):
@@ -58,7 +64,7 @@ def succeed(words, **options):
 
 
 def table(path):
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -87,27 +93,22 @@ def in_ras(path):
     return np.asarray(nib.as_closest_canonical(nib.squeeze_image(nib.load(path))).dataobj)
 
 
-def described(architecture, channels=1, scores_background=True, classes=None, **options):
-    """A network with random weights and batch-norm statistics, as a model file would give it."""
+def untrained(architecture, channels=1, outputs=3, **options):
+    """A network with random weights and batch-norm statistics."""
     torch.manual_seed(0)
-    names, classes = [f"C{index}" for index in range(channels)], classes or {"left": 1, "right": 2}
-    network = build_network(
-        architecture, Description(architecture.__name__, options, names, classes, [1.0] * 3, scores_background)
-    )
+    network = architecture(channels, outputs, **options)
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm3d):
             module.running_mean.normal_(0, 0.2), module.running_var.uniform_(0.7, 1.4), module.bias.data.normal_(0, 0.2)
     return network.eval()
 
 
-def prepared(shape, channels=1, brain_share=1.0, seed=0):
-    """A batch of one prepared volume of noise, in which `brain_share` of the voxels count as brain."""
+def preprocessed(shape, channels=1, brain_share=1.0, seed=0):
+    """A batch of one volume of noise with an empty border, in which `brain_share` of the voxels count as brain."""
     generator = torch.Generator().manual_seed(seed)
-    image, mask = (
-        torch.randn(channels, *shape, generator=generator),
-        torch.rand(1, *shape, generator=generator) < brain_share,
-    )
-    return framed(torch.cat([image, mask]), [-1.5] * channels + [0])[None]
+    image = padded(torch.randn(channels, *shape, generator=generator), [-1.5] * channels)
+    mask = padded(torch.rand(1, *shape, generator=generator) < brain_share, [0])
+    return MetaTensor(image[None], meta={MASK_META: mask})
 
 
 def weights_of(path):

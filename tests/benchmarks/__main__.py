@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from neurobundles.inference.devices import default_device, processor_has_bf16
+from neurobundles.runtime import cpu_has_bf16, default_device
 from tests.benchmarks import comparisons
 from tests.benchmarks.bench import Bench
 
@@ -20,7 +20,7 @@ def processor():
     info = Path("/proc/cpuinfo")
     found = re.findall(r"(?:model name|cpu family)\s*: (.*)", info.read_text())[:2] if info.exists() else []
     name = f"{found[1]} (family {found[0]})" if len(found) == 2 else platform.processor()
-    return f"{name}, {torch.get_num_threads()} threads, {'with' if processor_has_bf16() else 'without'} bf16"
+    return f"{name}, {torch.get_num_threads()} threads, {'with' if cpu_has_bf16() else 'without'} bf16"
 
 
 def main():

@@ -39,8 +39,8 @@ def process(words):
 
 def with_whole_windows(folder):
     """As after a real run; a briefly trained network's choice of window is arbitrary."""
-    weights, description = load_model(folder / "model.pt")
-    save_model(folder / "model.pt", weights, description.with_inference(window=None, stride=None))
+    weights, metadata = load_model(folder / "model.pt")
+    save_model(folder / "model.pt", weights, metadata.with_calibration(window=None, stride=None))
     return folder
 
 
@@ -54,8 +54,8 @@ class Bench:
         is_own = bundle == "hippocampus" and self.arguments.precision == "auto"
         return {"device": self.arguments.device} if is_own else self.where
 
-    def new_path(self, ending=""):
-        return self.folder / f"made{next(self._numbers)}{ending}"
+    def new_path(self, suffix=""):
+        return self.folder / f"made{next(self._numbers)}{suffix}"
 
     def measure(self, name, **options):
         output, usage = process(

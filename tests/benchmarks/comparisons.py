@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
 from neurobundles.model.storage import load_model
-from neurobundles.transforms.region import voxels_within
+from neurobundles.transforms.grids import voxels_within
 from tests.benchmarks import interfaces
 from tests.benchmarks.scoring import mask_of, mean_dice
 from tests.helpers import in_ras

@@ -10,22 +10,24 @@ import torch
 from monai.inferers import sliding_window_inference
 
 from neurobundles.data.labels import value_table
-from neurobundles.inference.devices import channels_last, exact_fp32, reuse_freed_memory
-from neurobundles.inference.patch_cnn import PatchInferer
-from neurobundles.inference.voxelwise import voxel_scores
-from neurobundles.model.building import load_network
+from neurobundles.experiments.workflows import workflow
+from neurobundles.inferers.voxelwise import voxel_scores
+from neurobundles.methods.hippocampus_patch.inferer import PatchInferer
+from neurobundles.model.loading import load_network
+from neurobundles.model.storage import read_metadata
 from neurobundles.networks.dense3d import DenseSeg
 from neurobundles.networks.dilated import DilatedTriplanar
 from neurobundles.networks.patch_cnn import PatchCNN
 from neurobundles.results.output_folder import OutputFolder
+from neurobundles.runtime import exact_fp32, reuse_freed_memory
+from neurobundles.sampling.stratified import StratifiedSampler
+from neurobundles.training.losses import SegmentationLoss
 from neurobundles.training.optimizers import make_optimizer
-from neurobundles.training.stepping import SegmentationLoss, Trainee
-from neurobundles.transforms.samplers import Sampler
-from neurobundles.workflows import workflow
+from neurobundles.training.stepping import AutocastNetwork
 from tests.benchmarks.peer import Peer, plan_patch
 from tests.benchmarks.steps import step_seconds
 from tests.benchmarks.stock_scan import StockScan
-from tests.helpers import described, prepared, run
+from tests.helpers import preprocessed, run, untrained
 
 
 def clock():
@@ -43,6 +45,7 @@ def timed(action, repeats=1):
 
 def batch(bundle, **settings):
     """The bundle's own run. `seconds` is one more case: from one finished case to the next, everything included."""
+    reuse_freed_memory()  # as a command does
     finished, save = [], OutputFolder.save
     OutputFolder.save = lambda *arguments: (save(*arguments), finished.append(clock()))[0]
     total = timed(lambda: run(bundle, "inference", force=True, **settings))
@@ -62,7 +65,7 @@ def plain(network):
 def stock_case(bundle, model, images, output, device):
     """MONAI's usual transforms and plain fp32 over the brain's box: half-overlapping windows, or one dense pass."""
     network = plain(load_network(DenseSeg if bundle == "dense3d" else DilatedTriplanar, Path(model))).to(device)
-    description = network.description
+    metadata = read_metadata(Path(model))
 
     @torch.no_grad()
     def segment():
@@ -72,8 +75,8 @@ def stock_case(bundle, model, images, output, device):
             classes = sliding_window_inference(volume[None], 64, 1, network, overlap=0.5).argmax(1)
         else:
             padded = torch.nn.functional.pad(volume - scan.empty.to(device), (33,) * 6) + scan.empty.to(device)
-            classes = network(padded[None]).argmax(1) + (not description.scores_background)
-        scan.write(classes, value_table(description.classes), output)
+            classes = network(padded[None]).argmax(1) + (not metadata.scores_background)
+        scan.write(classes, value_table(metadata.classes), output)
 
     if device != "cpu":
         segment()
@@ -88,6 +91,7 @@ def peer_case(model, images, output, device, precision):
 
 
 def case_steps(bundle, cases, **settings):
+    reuse_freed_memory()
     seconds = step_seconds(bundle, "evaluate", clock, **settings)
     shares = (f"{name} {spent / seconds.total():.0%}" for name, spent in seconds.most_common())
     return {"seconds": seconds.total() / cases, "note": ", ".join(shares)}
@@ -96,19 +100,24 @@ def case_steps(bundle, cases, **settings):
 def default_step(bundle, **settings):
     """The augmentation's cost is what drawing a batch takes beyond a plain one."""
     get = workflow(bundle, ["train"], settings).parser.get_parsed_content
-    sampler, trainee, optimizer, loss = get("train#sampler"), get("trainee"), get("optimizer"), SegmentationLoss(1)
+    sampler, network, optimizer, loss = (
+        get("train#sampler"),
+        get("autocast_network"),
+        get("optimizer"),
+        SegmentationLoss(1),
+    )
     reuse_freed_memory()
     batches = iter(sampler)
 
     def step():
-        images, targets = next(batches)
+        images, targets = next(batches).values()
         optimizer.zero_grad()
-        loss(trainee(images), targets).backward()
+        loss(network(images), targets).backward()
         optimizer.step()
 
     timed(step, 3)
     seconds, augmented = timed(step, 20), timed(lambda: next(batches), 100)
-    plain = timed(lambda: Sampler.batch(sampler, 0), 100)
+    plain = timed(lambda: StratifiedSampler.batch(sampler, 0), 100)
     return {"seconds": seconds, "note": f"augmentation takes {(augmented - plain) / seconds:.1%} of it"}
 
 
@@ -121,7 +130,7 @@ def training_step(is_stock, device, precision):
     else:
         reuse_freed_memory()
         image = image.contiguous(memory_format=torch.channels_last_3d)
-        model, loss = Trainee(channels_last(network), device, precision), SegmentationLoss()
+        model, loss = AutocastNetwork(network, device, precision), SegmentationLoss()
         optimizer = make_optimizer(network, "adam", 0.001, momentum=0.9)
 
     def step():
@@ -135,11 +144,12 @@ def training_step(is_stock, device, precision):
 
 def patch_region(variant, is_stock, device, precision, side=112, voxels=None):
     """A cube of `side` is labelled densely; patch by patch, a sample is timed and scaled up to it, or to `voxels`."""
-    network, volume = described(PatchCNN, variant=variant).to(device), prepared((side,) * 3).to(device)
-    if not is_stock:
-        return {"seconds": timed(lambda: PatchInferer(precision)(volume, network))}
-    sample = torch.randint(1, side, (400 if variant == "3d" else 4000, 3), device=device)
+    network, volume = untrained(PatchCNN, variant=variant).to(device), preprocessed((side,) * 3).to(device)
     reuse_freed_memory()
+    if not is_stock:
+        return {"seconds": timed(lambda: PatchInferer(precision=precision)(volume, network))}
+    sample = torch.randint(1, side, (400 if variant == "3d" else 4000, 3), device=device)
+    volume = volume.as_tensor()
     with exact_fp32():
         voxel_scores(volume[0, :, :40, :40, :40], sample[:100] % 40, network)
         seconds = timed(lambda: voxel_scores(volume[0], sample, network))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from neurobundles.data.finding import find_cases
-from neurobundles.model.storage import read_description
+from neurobundles.model.storage import read_metadata
 from tests.benchmarks.race import numbered
 from tests.benchmarks.scoring import bundle_masks, mean_dice
 from tests.helpers import save, table
@@ -101,7 +101,7 @@ def main():
         sites = {site: write_site(cases, site, Path(name)) for site in SITES}
         scans = {case: files for site in sites.values() for case, files in site.items()}
         for number, model in enumerate(arguments.models):
-            bundle, out = BUNDLE_OF[read_description(model / "model.pt").architecture], Path(name, f"masks{number}")
+            bundle, out = BUNDLE_OF[read_metadata(model / "model.pt").architecture], Path(name, f"masks{number}")
             masks = bundle_masks(bundle, model, scans, CONTRASTS, out)
             flagged = {row["case"] for row in table(out / "volumes.csv") if row["status"] != "ok"}
             dice = {

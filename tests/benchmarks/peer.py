@@ -15,7 +15,7 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import DynUNet
 from torch.nn import functional as F
 
-from neurobundles.inference.devices import compute_type, reuse_freed_memory
+from neurobundles.runtime import compute_type, reuse_freed_memory
 from tests.benchmarks.scoring import mean_dice
 from tests.benchmarks.stock_scan import StockScan
 from tests.helpers import in_ras

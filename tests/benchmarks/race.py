@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from neurobundles.data.finding import find_cases, labelled
-from neurobundles.inference.devices import default_device
+from neurobundles.runtime import default_device
 from neurobundles.training.data_check import channels_in
 from tests.benchmarks.peer import Peer, train_peer
 from tests.benchmarks.scoring import bundle_masks, mean_dice

@@ -18,9 +18,9 @@ from scipy import ndimage
 
 from neurobundles.data.errors import Refusal
 from neurobundles.data.finding import find_cases
+from neurobundles.methods.hippocampus.sampler import HELD_OUT
+from neurobundles.methods.hippocampus.synthesis import FIRST_OUTSIDE, synthetic_scan
 from neurobundles.training.split import split_cases
-from neurobundles.transforms.head_sampler import HELD_OUT
-from neurobundles.transforms.synthesis import FIRST_OUTSIDE, synthetic_scan
 from tests.anatomy import resampled
 from tests.helpers import ROOT, run, save, table, turned
 

@@ -4,23 +4,26 @@ from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import wraps
 
-from neurobundles.inference.inferer import VolumeInferer
-from neurobundles.results import output_folder
-from neurobundles.transforms import blobs, preparing, restoring
+from monai.transforms import Activationsd
+
+from neurobundles.inferers.base import VolumeInferer
+from neurobundles.qc import transforms as qc
+from neurobundles.results import output_folder, writer
+from neurobundles.transforms import blobs, loading, postprocessing, preprocessing
 from tests.helpers import run
 
 STEPS = {
-    "checksums": [(output_folder, "checksum")],
-    "reading": [(preparing, "read_scan"), (preparing, "read_label"), (preparing, "to_classes")],
-    "z-scoring": [(preparing, "extract_brain")],
-    "checks": [(preparing.JudgeScand, "__call__")],
-    "resampling": [(preparing.ToModelGridd, "__call__"), (restoring.MostLikelyClassd, "__call__")],
-    "network": [(VolumeInferer, "__call__")],
-    "clean-up": [(blobs.CleanBlobsd, "__call__"), (restoring.ToInputGridd, "__call__")],
+    "checksums": [(output_folder, "checksum"), (output_folder, "content_checksum")],
+    "reading": [(loading.LoadScand, "__call__")],
+    "z-scoring": [(preprocessing.CropBraind, "__call__"), (preprocessing.ZScored, "__call__")],
+    "checks": [(qc.CheckInputd, "__call__"), (qc.MeasureVolumesd, "__call__")],
+    "resampling": [(preprocessing.ToModelGridd, "__call__"), (postprocessing.NativeArgmaxd, "__call__")],
+    "network": [(VolumeInferer, "__call__"), (Activationsd, "__call__")],
+    "clean-up": [(blobs.CleanBlobsd, "__call__"), (postprocessing.ToInputGridd, "__call__")],
     "writing": [(output_folder, "write_volume")],
     "picture": [(output_folder, "three_views")],
-    "distances": [(output_folder, "_metrics")],
-    "report": [(output_folder.OutputFolder, "write_tables")],
+    "distances": [(output_folder, "class_numbers"), (output_folder, "compare_classes")],
+    "report": [(writer, "write_overview")],
 }
 
 

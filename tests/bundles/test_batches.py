@@ -5,10 +5,10 @@ import os
 import re
 import shutil
 
+import itk
 import nibabel as nib
 import numpy as np
 import pytest
-import SimpleITK
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -88,19 +88,19 @@ def test_resampling_keeps_the_mask_in_place(uneven, tissue_data):
 
 @given(st.tuples(AXES, AXES), st.sampled_from([".nii.gz", ".mgz", ".hdr", ".nrrd", ".mha"]))
 def test_any_axis_order_and_format_gives_the_same_mask_on_the_inputs_grid(
-    tmp_path_factory, tissue_model, uneven, axes, ending
+    tmp_path_factory, tissue_model, uneven, axes, suffix
 ):
     folder, (images, affine, expected) = tmp_path_factory.mktemp("form"), uneven
     for name, image, order in zip(("T1", "T2"), images, axes, strict=True):
-        path, stored = folder / f"a_{name}{ending}", turned(image, affine, order)
-        if ending in (".nrrd", ".mha"):
-            SimpleITK.WriteImage(SimpleITK.ReadImage(save(folder / ".source.nii", *stored)), path)
+        path, stored = folder / f"a_{name}{suffix}", turned(image, affine, order)
+        if suffix in (".nrrd", ".mha"):
+            itk.imwrite(itk.imread(save(folder / ".source.nii", *stored)), path)
         else:
-            save(path, *stored, {".mgz": nib.MGHImage, ".hdr": nib.Spm2AnalyzeImage}.get(ending, nib.Nifti1Image))
+            save(path, *stored, {".mgz": nib.MGHImage, ".hdr": nib.Spm2AnalyzeImage}.get(suffix, nib.Nifti1Image))
     run("dense3d", "inference", input=folder, ckpt_dir=tissue_model, output_dir=folder / "out")
     path, grid = (
-        folder / "out" / ("a_seg.hdr" if ending == ".hdr" else "a_seg.nii.gz"),
-        read_volume(folder / f"a_T1{ending}").grid,
+        folder / "out" / ("a_seg.hdr" if suffix == ".hdr" else "a_seg.nii.gz"),
+        read_volume(folder / f"a_T1{suffix}").grid,
     )
     assert nib.load(path).shape == grid.shape
     np.testing.assert_allclose(nib.load(path).affine, grid.affine, atol=1e-3)
@@ -126,9 +126,9 @@ def test_bad_cases_fail_by_name_and_the_others_finish(segment, scans, tmp_path):
 
 
 def test_an_empty_mask_fails_and_counts_against_the_mean(segment, scans, tmp_path, tissue_model):
-    weights, description = load_model(tissue_model / "model.pt")
+    weights, metadata = load_model(tissue_model / "model.pt")
     weights["classifier.2.bias"][0] = 1e4
-    save_model(tmp_path / "blind" / "model.pt", weights, description)
+    save_model(tmp_path / "blind" / "model.pt", weights, metadata)
     with pytest.raises(Refusal, match="found nothing to label"):
         segment(scans, config="evaluate", ckpt_dir=tmp_path / "blind")
     assert not list(tmp_path.glob("out/*_seg*"))

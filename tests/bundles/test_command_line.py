@@ -4,11 +4,11 @@ import json
 import runpy
 import shutil
 import sys
+import warnings
 
 import pytest
 
-from neurobundles import cli
-from neurobundles.data.errors import Refusal
+from neurobundles import __version__, cli
 from tests.helpers import BUNDLES, TINY, command_line, execute, succeed
 
 
@@ -38,13 +38,15 @@ def console(monkeypatch, tmp_path):
     ("config", "words", "message"),
     [
         ("train", ["--max_epoch", "3"], "--max_epoch is not a setting of this config; did you mean --max_epochs"),
-        ("train", ["--optimizer#kk", "3"], "--optimizer#kk is not a setting"),
+        ("train", ["--optimizer#kk", "3"], "make_optimizer: .* unexpected keyword argument 'kk'"),
         ("inference", ["--max_minutes", "3"], "not a setting"),
         ("train", ["--max_minutes"], "must be a number"),
         ("train", ["--max_minutes", "1,5"], "must be a number"),
         ("train", ["--batch_size", "0"], "whole number from 1"),
         ("train", ["--fold", "5"], "0 to 4, or all"),
         ("train", ["--labels", "48,47"], "class names"),
+        ("train", ["--labels", "{GM: 3, GM: 42}"], "without a repeated name"),
+        ("train", ["--train#epochs", "3"], "--train#epochs is not a setting"),
         ("train", ["--device", "cuda:99"], "a device that this machine has"),
         ("train", ["--dataset_dir", "scan#2"], "scan#2: no such file or folder"),
         ("train", ["--dataset_dir", "."], "holds no scans"),
@@ -53,7 +55,7 @@ def console(monkeypatch, tmp_path):
     ],
 )
 def test_a_slip_gets_one_message(typed, config, words, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(SystemExit, match=message):
         typed(config, *words)
 
 
@@ -99,11 +101,38 @@ def test_the_console_keeps_models_in_the_working_folder(console, tmp_path, tissu
     )
     record = json.loads((tmp_path / "out" / "run.json").read_text())
     assert (record["model_files"], record["settings"]["combine"]) == (["dense3d-model/model.pt"], "vote")
-    with pytest.raises(Refusal, match="did you mean --input"):
+    with pytest.raises(SystemExit, match="did you mean --input"):
         console("run", "dense3d", "--inptu", "x")
-    with pytest.raises(Refusal, match="follows no --key"):
+    with pytest.raises(SystemExit, match="follows no --key"):
         console("run", "dense3d", "--input", "a.nii", "b.nii")
     console("export", "dense3d", "to", "--ckpt_dir", "dense3d-model", "--zip")
     assert (tmp_path / "to/dense3d/models/model.pt").read_bytes() == (tmp_path / "dense3d-model/model.pt").read_bytes()
-    with pytest.raises(Refusal, match="exists"):
+    with pytest.raises(SystemExit, match="exists"):
         console("export", "dense3d", "to")
+
+
+def test_the_console_tells_its_version_and_takes_an_overlay_by_path(
+    console, tmp_path, tissue_data, tissue_model, capsys
+):
+    with pytest.raises(SystemExit, match="0"):
+        console("--version")
+    assert capsys.readouterr().out == f"neurobundles {__version__}\n"
+    words = ["run", "dense3d", "--input", tissue_data / "phantom-1-T1.nii.gz", "--ckpt_dir", tissue_model]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        console(*words, "--output_dir", "out")
+    assert not [warning for warning in caught if "eval" in str(warning.message)]
+    (tmp_path / "mine.yaml").write_text("combine: vote")
+    console(*words, "--output_dir", "out", "--overlay", "mine.yaml")
+    assert json.loads((tmp_path / "out" / "run.json").read_text())["settings"]["combine"] == "vote"
+    (tmp_path / "all.yaml").write_text(f"input: {words[3]}\nckpt_dir: {tissue_model}\noutput_dir: all")
+    console("run", "dense3d", "--overlay", "all.yaml")
+    assert (tmp_path / "all" / "phantom-1_seg.nii.gz").is_file()
+    with pytest.raises(SystemExit, match=r"gone\.yaml: an overlay must be"):
+        console(*words, "--overlay", "gone.yaml")
+
+
+def test_yamls_words_count_in_wiring_too(typed, tmp_path, tissue_data, tissue_model):
+    scan = tissue_data / "phantom-1-T1.nii.gz"
+    typed("inference", "--input", scan, "--ckpt_dir", tissue_model, "--output_dir", "out", "--inferer#mirror", "false")
+    assert json.loads((tmp_path / "out" / "run.json").read_text())["wiring"] == {"inferer#mirror": False}

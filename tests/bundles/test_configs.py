@@ -8,8 +8,8 @@ import yaml
 
 from neurobundles.data.errors import Refusal
 from neurobundles.data.phantoms import tissue_phantom
+from neurobundles.experiments.paper_tables import experiments, run_tables
 from neurobundles.model.storage import load_model, save_model
-from neurobundles.paper_tables import experiments, run_tables
 from tests.helpers import BUNDLES, ROOT, TINY, run, save, table, voxels_of
 
 PAPER_BUNDLES = [name for name in BUNDLES if (ROOT / "bundles" / name / "configs" / "paper.yaml").exists()]
@@ -71,6 +71,8 @@ PAPERS = {
         "coordinates": False,
         "scales": [1],
         "prior_correction": False,
+        "sample_seed": 0,
+        "raw_centroids": True,
         "dense": False,
         "min_blob_mm3": 500,
     },
@@ -86,16 +88,16 @@ def test_paper_yaml_holds_the_papers_numbers(bundle):
     stock = config(bundle, "train") | config(bundle, "inference")
     assert config(bundle, "paper").keys() <= stock.keys()
     assert {key: (stock | config(bundle, "paper"))[key] for key in PAPERS[bundle]} == PAPERS[bundle]
+    assert config(bundle, "paper")["clip_outliers"] is False
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
 def test_evaluation_segments_as_inference_does(bundle):
     inference, evaluation = config(bundle, "inference"), config(bundle, "evaluate")
-    for step in (inference, evaluation):
-        step["preprocessing"] = step["preprocessing"]["transforms"][1:]
+    del evaluation["evaluator"]["key_metric"]
     differing = {key for key in inference.keys() & evaluation.keys() if inference[key] != evaluation[key]}
-    assert differing == {"output_dir", "settings", "batch"}
-    assert inference["architecture"]["_target_"] == config(bundle, "train")["architecture"]["_target_"]
+    assert differing == {"output_dir", "settings"}
+    assert inference["architecture"]["_target_"] == config(bundle, "train")["network_def"]["_target_"]
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
@@ -126,10 +128,10 @@ def test_the_paper_overlay_trains_and_segments(tmp_path, bundle):
         bundle, {"steps_per_epoch": 30}
     )
     run(bundle, "train+paper", ckpt_dir=tmp_path, phantom_size=16, **TINY[bundle] | short)
-    weights, description = load_model(tmp_path / "model.pt")
+    weights, metadata = load_model(tmp_path / "model.pt")
     if bundle == "dense3d":
         weights["classifier.2.bias"][0] = -1e3  # six steps do not teach it to leave the background
-    save_model(tmp_path / "model.pt", weights, description)
+    save_model(tmp_path / "model.pt", weights, metadata)
     run(bundle, "inference+paper", ckpt_dir=tmp_path, output_dir=tmp_path / "out", force=True)
     assert [float(row["total_mm3"]) > 0 for row in table(tmp_path / "out" / "volumes.csv")] == [True] * 3
 
@@ -160,8 +162,8 @@ def test_a_patch_cnn_learns_from_side_files_and_whole_heads_with_masks(tmp_path,
     shared = {"dataset_dir": tmp_path / "data", "ckpt_dir": tmp_path / "m"}
     run("hippocampus_patch", "train", **shared, **TINY["hippocampus_patch"] | future_work | {"steps_per_epoch": 40})
     run("hippocampus_patch", "evaluate", **shared, output_dir=tmp_path / "out", min_blob_mm3=8)
-    weights, description = load_model(tmp_path / "m" / "model.pt")
-    assert description.classes == {"left": 1, "right": 2}
+    weights, metadata = load_model(tmp_path / "m" / "model.pt")
+    assert metadata.classes == {"left": 1, "right": 2}
     assert torch.all((weights["region"] > 0) & (weights["region"] < 1))
     assert float(table(tmp_path / "out" / "summary.csv")[-1]["dice"]) > 0.5
 

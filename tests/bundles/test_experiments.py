@@ -1,15 +1,16 @@
-"""The commands that repeat published experiments, and the race against the peer."""
+"""The commands that repeat published experiments, and the race against the baseline."""
 
 import json
 import sys
 
 import pytest
+from scipy.spatial import distance
 
-from neurobundles import reproduce
 from neurobundles.data.errors import Refusal
 from neurobundles.data.phantoms import tissue_phantom, write_phantoms
+from neurobundles.experiments import reproduce
 from tests.benchmarks import race
-from tests.helpers import table
+from tests.helpers import table, voxels_of
 
 
 def test_reproduce_prints_ours_beside_the_papers_and_resumes(tmp_path, monkeypatch, capsys):
@@ -41,6 +42,12 @@ def test_the_race_scores_the_peer_and_a_bundle_on_one_split(tmp_path, tissue_dat
     race.main()
     ours, peer = (json.loads(path.read_text()) for path in sorted(tmp_path.glob("*/result.json")))
     assert ours["dice"] == pytest.approx(ours["curve"][-1][1], abs=0.1)
-    assert 0 <= peer["dice"] <= 1 and peer["curve"][-1][0] >= 0.02
+    masks = {number: next(tmp_path.glob(f"peer*/phantom-{number}.nii.gz")) for number in (5, 6)}
+    scores = []
+    for number, path in masks.items():
+        mask, label = voxels_of(path), voxels_of(tissue_data / f"phantom-{number}-label.nii.gz")
+        scores += [1 - distance.dice((mask == value).ravel(), (label == value).ravel()) for value in (10, 150, 250)]
+    assert peer["dice"] == pytest.approx(sum(scores) / 6)
+    assert peer["curve"][-1][0] >= 0.02
     assert sorted(path.name for path in tmp_path.glob("peer*/phantom*")) == ["phantom-5.nii.gz", "phantom-6.nii.gz"]
     assert (tmp_path / "race.png").stat().st_size > 0

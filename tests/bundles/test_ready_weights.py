@@ -1,14 +1,12 @@
 """The shipped hippocampus weights on real anatomy."""
 
-import re
-import runpy
-
 import nibabel as nib
 import numpy as np
 import pytest
 
 from neurobundles.data.errors import Refusal
-from neurobundles.model.storage import read_description
+from neurobundles.model.storage import read_metadata
+from neurobundles.training.validation import Validation
 from tests.anatomy import template_head
 from tests.helpers import ROOT, TINY, in_ras, run, save, table, turned, voxels_of, weights_of
 
@@ -23,6 +21,7 @@ def results(tmp_path_factory):
     scans = {
         "plain": (head, affine),
         "reordered": turned(head * 1000, affine, "PIL"),
+        "z-scored": (np.where(head > 0, (head - head[head > 0].mean()) / head[head > 0].std(), 0), affine),
         "tilted": template_head(degrees=(25, 0, 12)),
         "coarse": template_head(mm=2),
         "wide-right": (lopsided, affine),
@@ -60,7 +59,7 @@ def test_sides_positions_and_sizes(results):
 def test_axis_order_scale_tilt_and_voxel_size_change_little(results):
     out, rows = results
     assert (in_ras(out / "reordered_seg.nii.gz") != in_ras(out / "plain_seg.nii.gz")).sum() < 40
-    for name in ("tilted", "coarse"):
+    for name in ("tilted", "coarse", "z-scored"):
         assert volumes(rows[name]) == pytest.approx(volumes(rows["plain"]), rel=0.06)
 
 
@@ -81,7 +80,8 @@ def test_a_guess_at_left_and_right_is_flagged(results):
     assert "left and right are a guess" in results[1]["analyze"]["notes"]
 
 
-def test_fine_tuning_needs_only_sides_and_leaves_the_coarse_stage_and_the_shipped_file(results, tmp_path):
+def test_fine_tuning_needs_only_sides_and_leaves_the_coarse_stage_and_the_shipped_file(results, tmp_path, monkeypatch):
+    monkeypatch.setattr(Validation, "is_better", lambda *_: False)  # its own masks teach it nothing
     head, affine = template_head()
     save(tmp_path / "data" / "a_T1.nii", head, affine)
     save(
@@ -124,16 +124,6 @@ def test_the_recipe_of_the_shipped_weights_runs(results, tmp_path):
         **folders,
         **TINY["hippocampus"] | {"batch_size": 4},
     )
-    description = read_description(tmp_path / "m" / "model.pt")
-    assert description.classes == {"left": 1, "right": 2}
-    assert description.inference["brain_mm3"] == pytest.approx([(head > 0).sum()] * 2, rel=0.02)
-
-
-def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
-    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "installing.md").read_text())
-    assert len([line for line in example.splitlines() if line]) <= 5
-    save(tmp_path / "scan.nii.gz", *template_head(mm=2))
-    (tmp_path / "example.py").write_text(example)
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path("example.py")
-    assert "\nscan,ok," in capsys.readouterr().out
+    metadata = read_metadata(tmp_path / "m" / "model.pt")
+    assert metadata.classes == {"left": 1, "right": 2}
+    assert metadata.calibration["brain_mm3"] == pytest.approx([(head > 0).sum()] * 2, rel=0.02)

@@ -26,7 +26,7 @@ def test_one_contrast_is_enough_only_if_channels_says_so(tmp_path, tissue_data, 
     for role in (contrast, "label"):
         for path in tissue_data.glob(f"phantom-*-{role}.nii.gz"):
             shutil.copy(path, data)
-    with pytest.raises(SystemExit):
+    with pytest.raises(Refusal, match="has no T"):
         run("dense3d", "evaluate", dataset_dir=data, ckpt_dir=model, output_dir=tmp_path / "refused")
     assert {row["status"] for row in table(tmp_path / "refused" / "volumes.csv")} == {"failed"}
     run("dense3d", "evaluate", dataset_dir=data, ckpt_dir=model, output_dir=tmp_path / "out", channels=contrast)
@@ -40,16 +40,16 @@ def test_one_contrast_is_enough_only_if_channels_says_so(tmp_path, tissue_data, 
 def test_training_tells_what_evaluation_finds_for_a_contrast_alone(tmp_path, tissue_data, capsys, bundle):
     shared = {"dataset_dir": tissue_data, "ckpt_dir": tmp_path / "m", "precision": "fp32"}
     run(bundle, "train", val_cases=5, single_contrasts=True, **shared | TINY[bundle])
-    told = re.search(r"With T2 alone, Dice on validation cases is (\S+)", capsys.readouterr().out)[1]
+    told = re.search(r"With T2 alone, Dice is (\S+)", capsys.readouterr().out)[1]
     run(bundle, "evaluate", output_dir=tmp_path / "out", channels="T2", force=True, **shared)
     assert float(table(tmp_path / "out" / "summary.csv")[-1]["dice"]) == pytest.approx(float(told), abs=0.002)
 
 
 def test_masks_are_made_again_when_the_contrasts_change(tmp_path, tissue_data, model):
     masks = []
+    scans = shutil.copytree(tissue_data, tmp_path / "in", ignore=shutil.ignore_patterns("phantom-[1-5]*"))
     for channels in ("T1,T2", "T1", "T2", "T2,T1"):
-        scan = tissue_data / "phantom-6-T1.nii.gz"
-        run("dense3d", "inference", input=scan, ckpt_dir=model, output_dir=tmp_path, channels=channels)
+        run("dense3d", "inference", input=scans, ckpt_dir=model, output_dir=tmp_path, channels=channels)
         masks.append(voxels_of(tmp_path / "phantom-6_seg.nii.gz").tobytes())
     assert (len(set(masks)), masks[0] == masks[3]) == (3, True)
 
@@ -57,7 +57,7 @@ def test_masks_are_made_again_when_the_contrasts_change(tmp_path, tissue_data, m
 def test_t2_alone_is_never_taken_from_the_front_of_a_4d_file(tmp_path, tissue_data, model):
     t1, t2 = (nib.load(tissue_data / f"phantom-6-{name}.nii.gz") for name in ("T1", "T2"))
     scan = save(tmp_path / "both.nii", np.stack([t1.get_fdata(), t2.get_fdata()], 3), t1.affine)
-    with pytest.raises(SystemExit):
+    with pytest.raises(Refusal):
         run("dense3d", "inference", input=scan, ckpt_dir=model, output_dir=tmp_path / "out", channels="T2", force=True)
     assert "both.nii" in table(tmp_path / "out" / "volumes.csv")[0]["notes"]
 

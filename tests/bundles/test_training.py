@@ -15,9 +15,9 @@ import pytest
 import torch
 
 from neurobundles.data.errors import Refusal
-from neurobundles.model.storage import load_model
-from neurobundles.training.checkpoints import Checkpoints
-from neurobundles.training.validation import KeepBest
+from neurobundles.training.budget import Budget
+from neurobundles.training.run import TrainingRun
+from neurobundles.training.validation import Validation
 from tests.helpers import BUNDLES, TINY, command_line, run, same_weights, save, succeed, table, voxels_of, weights_of
 
 QUICK = TINY["dense3d"] | {"dropout": 0.2}
@@ -29,17 +29,17 @@ def train(data, folder, **settings):
 
 
 def signal_at(monkeypatch, step, number=signal.SIGTERM):
-    seed = Checkpoints._seed_dropout
+    before_step = TrainingRun._before_step
 
-    def seed_and_signal(self, engine):
-        if engine.state.iteration == step:
+    def with_signal(self):
+        if self.trainer.state.iteration == step:
             signal.raise_signal(number)
-        seed(self, engine)
+        before_step(self)
 
-    monkeypatch.setattr(Checkpoints, "_seed_dropout", seed_and_signal)
+    monkeypatch.setattr(TrainingRun, "_before_step", with_signal)
 
 
-def test_the_data_check_lists_every_fault_at_once(tmp_path, tissue_data):
+def test_the_data_check_lists_every_error_at_once(tmp_path, tissue_data):
     data = shutil.copytree(tissue_data, tmp_path / "data", ignore=shutil.ignore_patterns("*.json"))
     affine, label = nib.load(data / "phantom-2-label.nii.gz").affine, voxels_of(data / "phantom-2-label.nii.gz")
     (data / "phantom-1-T2.nii.gz").unlink()
@@ -48,7 +48,7 @@ def test_the_data_check_lists_every_fault_at_once(tmp_path, tissue_data):
     save(data / "phantom-2-label.nii.gz", label, affine)
     for old, new in (("T1", "x"), ("T2", "T1"), ("x", "T2")):
         (data / f"phantom-4-{old}.nii.gz").rename(data / f"phantom-4-{new}.nii.gz")
-    with pytest.raises(Refusal, match="4 faults") as refusal:
+    with pytest.raises(Refusal, match="4 errors") as refusal:
         train(data, tmp_path / "m")
     for cause in ("phantom-1 has no T2", "10, 150, 200, 250; expected 10, 150, 250", "not on the grid", "look swapped"):
         assert cause in str(refusal.value)
@@ -113,7 +113,7 @@ def test_a_run_begun_by_the_first_release_resumes_with_its_recipe(tmp_path, tiss
 KILLER = """
 import os, random, signal, sys, threading
 from pathlib import Path
-import monai.bundle, neurobundles.training.calibration, neurobundles.training.history
+import monai.bundle, neurobundles.bundle.command, neurobundles.bundle.training
 from neurobundles.training import checkpoints
 from tests.bundles.test_training import train
 data, folder, seconds = Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])
@@ -122,9 +122,9 @@ random.seed(0)
 def attempt(name, kill_after):
     if not (child := os.fork()):
         if kill_after is not None:
-            start = checkpoints.Checkpoints._catch_signals
+            start = checkpoints.StopSignals.caught
             timer = threading.Timer(kill_after, os.kill, (os.getpid(), signal.SIGKILL))
-            checkpoints.Checkpoints._catch_signals = lambda self: (timer.start(), start(self))
+            checkpoints.StopSignals.caught = lambda self: (timer.start(), start(self))[1]
         train(data, folder / name, max_epochs=40, steps_per_epoch=2, val_interval=2)
         os._exit(0)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -166,7 +166,7 @@ def test_a_full_disk_loses_no_earlier_model(tmp_path, tissue_data, monkeypatch):
 
 
 def test_the_best_model_is_kept_across_a_resume(tmp_path, tissue_data, monkeypatch):
-    monkeypatch.setattr(KeepBest, "_validate", lambda _, engine: 1 / engine.state.epoch)
+    monkeypatch.setattr(Validation, "score", lambda _, epoch, if_needed: 1 / epoch)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         signal_at(patch, 4)
         train(tissue_data, tmp_path / "m")
@@ -180,17 +180,23 @@ def test_a_diverging_run_stops_and_leaves_no_model(tmp_path, tissue_data):
     assert not (tmp_path / "model.pt").exists()
 
 
-def test_a_time_budget_runs_the_schedule_to_its_end(tmp_path, tissue_data):
-    assert train(tissue_data, tmp_path, max_minutes=0.02, max_epochs=10**6, steps_per_epoch=10**6).is_file()
-    (row,) = table(tmp_path / "training" / "history.csv")
-    assert float(row["val_dice"]) >= 0
+def test_a_time_budget_runs_the_schedule_to_its_end(tmp_path, tissue_data, monkeypatch):
+    """On a clock by which a step takes a hundredth of the time for training."""
+    monkeypatch.setattr(Budget, "clock", lambda budget: (budget.step + 1) * budget.budget_seconds / 99.5)
+    train(tissue_data, tmp_path, max_minutes=30, max_epochs=10**6, steps_per_epoch=25, val_interval=10**6)
+    rows = table(tmp_path / "training" / "history.csv")
+    assert [(row["step"], bool(row["val_dice"])) for row in rows][2:] == [("75", False), ("100", True)]
+    rates = [float(row["learning_rate"]) for row in rows]
+    assert rates == pytest.approx([0.01 * (1 - step / 99.5) / 0.97 for step in (24, 49, 74, 99)])
 
 
 def test_fine_tuning_for_other_classes_keeps_all_but_the_last_layer(tmp_path, tissue_data, tissue_model):
     model = train(tissue_data, tmp_path, init_from=tissue_model, labels="{WM: 250}", learning_rate=0, test_cases=1)
     old, new = weights_of(tissue_model / "model.pt"), weights_of(model)
     assert (len(new["classifier.2.bias"]), torch.equal(old["stem.3.weight"], new["stem.3.weight"])) == (2, True)
-    assert list(load_model(model)[1].seen.values()).count("train") >= 5  # phantom 1 is still known as trained on
+    assert json.loads((tmp_path / "training" / "run.json").read_text())["split"]["test"] == ["phantom-1"]
+    run("dense3d", "evaluate", dataset_dir=tissue_data, ckpt_dir=tmp_path, output_dir=tmp_path / "out")
+    assert table(tmp_path / "out" / "metrics.csv")[0]["split"] == "train"  # the first model trained on phantom 1
 
 
 def test_folds_score_their_own_cases_and_average_on_new_ones(tmp_path, tissue_data, tissue_model):
@@ -236,10 +242,8 @@ def under_torchrun(words):
 
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 SPY = """
-run:
-  - "@settings"
-  - $@job.train(@train#trainer)
-  - $torch.save([@network.state_dict(), @train#sampler.batch(0)[0], @state.iteration], '{}' + str(@state.rank))
++run:
+  - $torch.save([@network.state_dict(), @train#sampler.batch(0)["image"], @state.iteration], '{}' + str(@state.rank))
 state: $@train#trainer.state
 """
 
@@ -256,9 +260,7 @@ def assert_ranks_agree(tmp_path):
     (weights, batch, step), (other_weights, other_batch, other_step) = (
         torch.load(tmp_path / f"rank{n}", weights_only=False) for n in (0, 1)
     )
-    learned = [
-        name for name in weights if "running_" not in name
-    ]  # DDP copies the leader's statistics before each step
+    learned = [name for name in weights if "running_" not in name]  # DDP copies rank zero's statistics before each step
     assert all(torch.equal(weights[name], other_weights[name]) for name in learned)
     assert step == other_step
     assert str(batch) != str(other_batch)

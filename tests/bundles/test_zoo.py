@@ -53,6 +53,8 @@ def test_layout_and_metadata(name):
         metadata["network_data_format"]["outputs"]["pred"],
     ):
         assert part.keys() == set(FORMAT.split())
+    if name != "dilated":  # which scores no background, though MONAI Label needs it listed
+        assert len(part["channel_def"]) == part["num_channels"]
     monai.bundle.verify_net_in_out("network_def", **files_of(folder))
 
 
@@ -89,7 +91,7 @@ def test_shapes_and_exports_match_pytorch(bundle, tmp_path):
     image = json.loads((folder / "configs" / "metadata.json").read_text())["network_data_format"]["inputs"]["image"]
     shape = (1, image["num_channels"], *(32 if isinstance(side, str) else side for side in image["spatial_shape"]))
     inputs = torch.randn(shape)
-    for key in [key for key in ("network_def", "coarse_def") if key in parser]:
+    for key in [key for key in ("network_def", "coarse_def", "fine_def") if key in parser]:
         shared = {
             "net_id": key,
             "ckpt_file": str(folder / "models" / "model.pt"),

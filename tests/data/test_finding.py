@@ -1,23 +1,11 @@
 import json
+from contextlib import suppress
 
 import pytest
 
 from neurobundles.data.errors import Refusal
-from neurobundles.data.finding import as_case, find_cases
-from tests.data.test_reading import write_dicom
-
-
-def found(root, *names, source="", channels=()):
-    """Each case's files by role, after creating empty files with these names."""
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    return {case.id: roles(case, root) for case in find_cases(root / source, channels)}
-
-
-def roles(case, root):
-    paths = {**case.images, **case.labels, **({"mask": case.mask} if case.mask else {})}
-    return {role: path.relative_to(root).as_posix() for role, path in paths.items()}
+from neurobundles.data.finding import case_around, find_cases
+from tests.data.layouts import found, roles, skipped_in, touch
 
 
 def test_iseg_with_both_halves_of_each_pair_and_macos_litter(tmp_path):
@@ -56,35 +44,10 @@ def test_no_scan_hides_behind_another_and_only_a_brain_mask_counts(tmp_path):
     cases = found(tmp_path, "v1/s_T1.nii", "v2/s.nii", "a.nii", "a_lesion_mask.nii", "b.nii", "b_T1_brain_mask.nii")
     assert {case: set(files) for case, files in cases.items()} == {
         "a": {"image"},
-        "a_lesion": {"mask"},
         "b": {"image", "mask"},
         "v1_s": {"T1"},
         "v2_s": {"image"},
     }
-
-
-def test_a_bids_subject_without_a_usable_scan_is_named(tmp_path, caplog):
-    assert list(found(tmp_path, "sub-1/anat/T1w.nii", "sub-2/anat/sub-2_MPRAGE.nii", "sub-3/sub-3_T1w.nii")) == [
-        "sub-1"
-    ]
-    assert "sub-2: is left out" in caplog.text
-    assert "sub-3: is left out" in caplog.text
-
-
-def test_dicom_folders_are_scans(tmp_path):
-    (tmp_path / "p1").mkdir()
-    write_dicom(tmp_path / "p1" / "T1"), write_dicom(tmp_path / "p2")
-    assert found(tmp_path) == {"p1": {"T1": "p1/T1"}, "p2": {"image": "p2"}}
-    assert list(found(tmp_path, source="p2")) == list(found(tmp_path, source="p2/t10")) == ["p2"]
-
-
-def test_bids(tmp_path):
-    first = "sub-01/ses-a/anat/sub-01_ses-a"
-    names = [f"{first}_acq-x_T1w.nii.gz", f"{first}_T2w.nii.gz", f"derivatives/manual/{first}_dseg.nii.gz"]
-    others = [f"sub-02/anat/sub-02_run-{run}_T1w.nii" for run in (1, 2)] + ["sub-02/func/sub-02_task-x_bold.nii"]
-    cases = found(tmp_path, *names, *others)
-    assert list(cases) == ["sub-01_ses-a", "sub-02_run-1", "sub-02_run-2"]
-    assert cases["sub-01_ses-a"] == dict(zip(("T1", "T2", "label"), names, strict=True))
 
 
 def test_nnunet_channels_and_class_names(tmp_path):
@@ -108,7 +71,7 @@ def test_four_digit_case_numbers_are_not_channels(tmp_path):
 @pytest.mark.parametrize("t1", ["a.nii", "a_T1.nii"])
 def test_one_scan_finds_its_partner(tmp_path, t1, t2):
     found(tmp_path, t1, t2, "ab_T2.nii")
-    case = as_case({"image": str(tmp_path / t1)}, ["T1", "T2"])
+    case = case_around(tmp_path / t1, ["T1", "T2"])
     assert case.files_for(["T1", "T2"]) == [tmp_path / t1, tmp_path / t2]
 
 
@@ -120,47 +83,124 @@ def test_a_missing_partner_is_named_and_shifts_no_other_pair(tmp_path):
         first.files_for(["T1", "T2"])
 
 
-@pytest.mark.parametrize(
-    ("names", "cause"),
-    [
-        (["notes.txt"], "holds no scans; looked for"),
-        (["a.nii", "a.nii.gz"], "both case a"),
-        (["x/A.nii", "y/a.nii"], "own id"),
-    ],
-)
-def test_empty_folders_and_clashes_are_refused(tmp_path, names, cause):
-    with pytest.raises(Refusal, match=cause):
-        found(tmp_path, *names)
+def test_a_folder_without_scans_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="holds no scans; looked for"):
+        found(tmp_path, "notes.txt")
+
+
+def test_aseg_names_a_label_file(tmp_path):
+    assert found(tmp_path, "a.nii", "a_aseg.mgz") == {"a": {"image": "a.nii", "label": "a_aseg.mgz"}}
+
+
+def test_contrasts_that_the_model_does_not_use_make_no_case_and_no_clash(tmp_path):
+    names = ["a_T1.nii", "a_PD.nii", "a_PD.nii.gz", "b_T2.nii"]
+    assert found(tmp_path, *names, channels=["T1"]) == {"a": {"T1": "a_T1.nii"}}
+    assert not find_cases(tmp_path, ["T1"])[0].error
+    assert skipped_in(tmp_path, ["T1"]) == {"b_T2.nii": "it is T2, and the model takes T1"}
+
+
+def test_a_folder_of_only_other_contrasts_is_refused_with_them(tmp_path):
+    with pytest.raises(Refusal, match=r"b_T2\.nii \(a scan\): it is T2, and the model takes T1"):
+        found(tmp_path, "b_T2.nii", channels=["T1"])
+
+
+def test_a_labelled_case_that_lacks_the_contrast_stays_for_training_to_refuse(tmp_path):
+    assert list(found(tmp_path, "a_T1.nii", "b_T2.nii", "b_seg.nii", channels=["T1"])) == ["a", "b"]
+
+
+def test_labels_cannot_clash_where_none_are_needed(tmp_path):
+    touch(tmp_path, "a.nii", "a_seg.nii", "a_label.nii", "a_L.nii", "a_R.nii", "patient_R.nii")
+    [case] = find_cases(tmp_path, ["T1"], with_labels=False)
+    assert (case.labels, case.error) == ({}, "")
+    assert list(skipped_in(tmp_path, ["T1"], with_labels=False)) == ["patient_R.nii"]
+    assert "play the same part" in find_cases(tmp_path)[0].error
+
+
+@pytest.mark.parametrize("mask", ["masks/a_lesion.nii", "masks/a_lesion_mask.nii", "masks/a_MNI_mask.nii"])
+def test_a_folder_of_masks_may_hold_others_than_the_brains(tmp_path, mask):
+    assert found(tmp_path, "a.nii", mask) == {"a": {"image": "a.nii"}}
+    assert list(skipped_in(tmp_path)) == [mask]
+
+
+def test_a_model_for_raw_heads_takes_no_mask_from_derivatives(tmp_path):
+    assert "mask" in found(tmp_path, "a.nii", "derivatives/bet/a_mask.nii")["a"]
+    assert "mask" not in found(tmp_path, derived_masks=False)["a"]
+
+
+def test_files_of_one_subject_pair_across_folders(tmp_path):
+    names = ["t1_scans/a_T1.nii", "t2_scans/a_T2.nii", "traced/a_seg.nii"]
+    assert found(tmp_path, *names) == {"t1_scans_a": dict(zip(("T1", "T2", "label"), names, strict=True))}
+
+
+def test_files_of_two_subjects_never_pair(tmp_path):
+    names = ["P1/scan_T1.nii", "P2/scan_T2.nii", "P2/scan_mask.nii"]
+    cases = found(tmp_path, *names, "001_mprage/T1.nii", "002_mprage/T2.nii")
+    assert sorted(map(sorted, cases.values())) == [["T1"], ["T1"], ["T2"], ["T2", "mask"]]
+
+
+def test_only_the_magnitude_is_a_case_outside_bids_too(tmp_path):
+    assert list(found(tmp_path, "sub-1_part-mag_T1w.nii", "sub-1_part-phase_T1w.nii")) == ["sub-1_part-mag"]
+
+
+@pytest.mark.parametrize("top", ["", "sub-1/anat/"])
+def test_our_own_results_are_no_input(tmp_path, top):
+    scan, result = f"{top}sub-1_T1w.nii", f"{top}sub-1_dseg.nii"
+    touch(tmp_path, scan, result, "outdated/old.nii", ".neurobundles/sub-1.json")
+    (tmp_path / ".neurobundles/sub-1.json").write_text(json.dumps({"files": {result: None}}))
+    assert found(tmp_path) == {"sub-1": {"T1": scan}}
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "case,t1,label\n007,s/é 1.nii,l.nii\n",
-        "Case ; T1 ; Label;age\r\n\r\n;;;\r\n007 ; s\\é 1.nii ; l.nii;3,5\r\n",
-        'sep=,\nMy study, 2024\n\n"label","CASE","T1w"\n"l.nii", "007","s/é 1.nii"',
-        "case\tt1\tt2\tlabel\t\r007\ts/é 1.nii\t\tl.nii\t\r",
-    ],
+    ("named", "neighbour"),
+    [("a_PD.nii", "a_T1.nii"), ("t2/a.nii", "a_T1.nii"), ("sub-1/anat/sub-1_T2w.nii", "sub-1/anat/sub-1_T1w.nii")],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_case_lists_as_people_save_them(tmp_path, text, encoding):
-    (tmp_path / "cases.csv").write_bytes(text.encode(encoding))
-    assert found(tmp_path, source="cases.csv") == {"007": {"T1": "s/é 1.nii", "label": "l.nii"}}
+def test_a_named_scan_of_another_contrast_is_refused_and_not_replaced(tmp_path, named, neighbour):
+    touch(tmp_path, named, neighbour)
+    for case in (case_around(tmp_path / named, ["T1"]), *find_cases(tmp_path / named, ["T1"])):
+        assert case.files == [tmp_path / named]
+        with pytest.raises(Refusal, match="and the model takes T1"):
+            case.files_for(["T1"])
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"case,t1\n1,a,b.nii", "line 2: has more cells"),
-        (b"case,t1\n1,a.nii\n2,", "line 3: names no scan"),
-        (b"case,t1\n1,a.nii\n1,b.nii", "both case 1"),
-        (b"case,t1\n../x,a.nii", "cannot be the start of a file name"),
-        (b'case,t1\n1,"a.nii\n2,b.nii\n', "not closed"),
-        (b"case,t1,T1\n1,a.nii,b.nii", "twice"),
-        (b"id,file\n1,a.nii", "no header row"),
-    ],
-)
-def test_ambiguous_case_lists_are_refused(tmp_path, content, cause):
-    (tmp_path / "cases.csv").write_bytes(content)
-    with pytest.raises(Refusal, match=cause):
-        find_cases(tmp_path / "cases.csv")
+@pytest.mark.parametrize("channels", [["image"], ["T1"], ["T2"], ["T1", "T2"], ["T2", "T1"], ["FLAIR", "T2"]])
+@pytest.mark.parametrize("prefix", ["a", "sub-1/anat/sub-1"])
+def test_whichever_scan_is_named_is_used_or_refused(tmp_path, prefix, channels):
+    names = [prefix + end for end in (".nii", "_T1.nii", "_T1.nii.gz", "_T2.nii", "_PD.nii", "_FLAIR.nii", "_mask.nii")]
+    touch(tmp_path, *names)
+    for name in names:
+        case = case_around(tmp_path / name, channels)
+        with suppress(Refusal):
+            assert tmp_path / name in case.files_for(channels)
+
+
+def test_a_model_with_an_unnamed_channel_takes_the_named_contrast(tmp_path):
+    touch(tmp_path, "a_T1.nii", "a_T2.nii", "a_brain_mask.nii")
+    case = case_around(tmp_path / "a_T2.nii", ["image"])
+    assert roles(case, tmp_path) == {"T2": "a_T2.nii", "mask": "a_brain_mask.nii"}
+    assert case.files_for(["image"]) == [tmp_path / "a_T2.nii"]
+
+
+def test_naming_the_second_contrast_gives_the_same_case(tmp_path):
+    touch(tmp_path, "a_T1.nii", "a_T2.nii")
+    assert case_around(tmp_path / "a_T2.nii", ["T1", "T2"]) == case_around(tmp_path / "a_T1.nii", ["T1", "T2"])
+
+
+@pytest.mark.parametrize("names", [("zscore", "zscore"), ("T1", "T1"), ("zscore", "noNorm")])
+def test_nnunet_channels_that_name_no_contrast_go_by_number(tmp_path, names):
+    (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": dict(enumerate(names))}))
+    files = ["imagesTr/c_0000.nii", "imagesTr/c_0001.nii"]
+    assert found(tmp_path, *files) == {"c": {"0000": files[0], "0001": files[1]}}
+    assert find_cases(tmp_path, ["T1", "T2"])[0].files_for(["T1", "T2"]) == [tmp_path / file for file in files]
+
+
+def test_nnunet_ignore_label_is_no_class(tmp_path):
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "GM": 1, "ignore": 2}}))
+    touch(tmp_path, "imagesTr/c_0000.nii", "labelsTr/c.nii")
+    [case] = find_cases(tmp_path)
+    assert (case.class_names, case.ignore_value) == ({0: "background", 1: "GM"}, 2)
+
+
+def test_nnunet_test_images_keep_their_channels_names(tmp_path):
+    (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": {"0": "T2", "1": "T1"}}))
+    cases = found(tmp_path, "imagesTs/c_0000.nii", "imagesTs/c_0001.nii", source="imagesTs", channels=["T1", "T2"])
+    assert cases == {"c": {"T1": "imagesTs/c_0001.nii", "T2": "imagesTs/c_0000.nii"}}

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from neurobundles.data.case import Case, read_scan
+from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
-from neurobundles.data.labels import ISEG_CLASSES, mirrored_order, read_label, to_classes, value_table
+from neurobundles.data.labels import ISEG_CLASSES, LabelScheme, mirrored_order, read_label, to_classes, value_table
 from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
 from neurobundles.data.reading import read_volume
+from neurobundles.data.scan import read_scan
 from tests.helpers import save, turned
 
 
@@ -17,8 +18,8 @@ def classes_of(folder, classes, ignore_others=False, **files):
     """The files are stored right to left, so that only world coordinates can tell the sides."""
     paths = {role: save(folder / f"{role}.nii", *turned(voxels, np.eye(4), "LAS")) for role, voxels in files.items()}
     case = Case("a", {}, paths)
-    label = read_label(case, read_volume(case.path), classes)
-    return to_classes(case, label, classes, ignore_others)[:, 0, 0].tolist()
+    scheme = LabelScheme.of(classes, ignore_others)
+    return to_classes(case, read_label(case, read_volume(case.path), scheme.mask_values), scheme)[:, 0, 0].tolist()
 
 
 def test_values_become_class_numbers_and_back(tmp_path):
@@ -44,6 +45,10 @@ def test_faulty_label_maps_are_refused(tmp_path, values, cause):
 
 def test_named_labels_make_other_values_background(tmp_path):
     assert classes_of(tmp_path, {"left": 48, "right": 47}, True, label=along_x(48, 3, 47)) == [1, 0, 2]
+
+
+def test_several_values_make_one_class(tmp_path):
+    assert classes_of(tmp_path, {"GM": [3, 42], "WM": [2, 41]}, True, label=along_x(3, 2, 4, 41, 42)) == [1, 2, 0, 2, 1]
 
 
 def test_a_file_per_side(tmp_path):

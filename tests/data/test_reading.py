@@ -1,12 +1,11 @@
 import gzip
 import struct
+import tracemalloc
 
+import itk
 import nibabel as nib
 import numpy as np
 import pytest
-import SimpleITK
-from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from scipy.io import savemat
 from scipy.spatial.transform import Rotation
 
@@ -28,25 +27,12 @@ def with_forms(path, sform, qform, sform_code=1, qform_code=1):
     return path
 
 
-def write_dicom(folder, slices=range(7), series="1.2.3", name="t1", drift=0.0):
-    folder.mkdir(exist_ok=True)
-    for index in slices:
-        file = Dataset()
-        file.file_meta = FileMetaDataset()
-        file.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        file.SOPClassUID, file.SOPInstanceUID, file.Modality = MRImageStorage, generate_uid(), "MR"
-        file.SeriesInstanceUID, file.SeriesDescription = series, name
-        file.ImageOrientationPatient, file.PixelSpacing = [-1, 0, 0, 0, -1, 0], [2, 1]
-        file.ImagePositionPatient = [4 + drift * index, -5, 6 + 3 * index]
-        file.set_pixel_data(np.ascontiguousarray(VOXELS[..., index].T), "MONOCHROME2", 16)
-        file.save_as(folder / f"{name}{(index * 3) % 7}", enforce_file_format=True)  # names out of order
-    return folder
-
-
 def assert_is_the_volume(path, affine=AFFINE):
     volume = read_volume(path)
     np.testing.assert_array_equal(volume.single(), VOXELS)
     np.testing.assert_allclose(volume.grid.ras_affine, affine, atol=1e-4)
+    assert not volume.grid.is_guessed
+    return volume
 
 
 @pytest.mark.parametrize(
@@ -64,34 +50,103 @@ def test_nibabel_formats_in_another_axis_order(tmp_path, name, kind):
     assert_is_the_volume(save(tmp_path / name, *turned(VOXELS, AFFINE, "PIL"), kind))
 
 
-@pytest.mark.parametrize("ending", ["nrrd", "nhdr", "mha", "mhd"])
-def test_itk_formats(tmp_path, ending):
+@pytest.mark.parametrize("suffix", ["nrrd", "nhdr", "mha", "mhd"])
+def test_itk_formats(tmp_path, suffix):
     source = save(tmp_path / "a.nii", *turned(VOXELS, AFFINE, "SLA"))
-    SimpleITK.WriteImage(SimpleITK.ReadImage(source), tmp_path / f"a.{ending}")
-    assert_is_the_volume(tmp_path / f"a.{ending}")
+    itk.imwrite(itk.imread(source), tmp_path / f"a.{suffix}")
+    assert_is_the_volume(tmp_path / f"a.{suffix}")
 
 
-def test_dicom_series(tmp_path):
-    assert_is_the_volume(write_dicom(tmp_path / "series"))
+def nrrd(folder, *fields, voxels=VOXELS):
+    sizes = " ".join(map(str, voxels.shape))
+    header = ["NRRD0005", "type: short", f"dimension: {voxels.ndim}", f"sizes: {sizes}", "endian: little", *fields]
+    (folder / "a.nrrd").write_bytes("\n".join([*header, "encoding: raw\n\n"]).encode() + voxels.tobytes("F"))
+    return folder / "a.nrrd"
 
 
-def test_dicom_with_a_missing_slice_shear_or_two_series_is_refused(tmp_path):
-    with pytest.raises(Refusal, match="slices are missing"):
-        read_volume(write_dicom(tmp_path / "gap", [0, 1, 2, 4, 5, 6]))
-    with pytest.raises(Refusal, match="sheared"):
-        read_volume(write_dicom(tmp_path / "tilt", drift=0.5))
-    with pytest.raises(Refusal, match=r"2 DICOM series.*t1.*scout"):
-        read_volume(write_dicom(write_dicom(tmp_path / "two"), series="1.2.4", name="scout"))
+def mha(folder, *fields):
+    header = ["NDims = 3", "DimSize = 5 6 7", "ElementType = MET_SHORT", *fields, "ElementDataFile = LOCAL\n"]
+    (folder / "a.mha").write_bytes("\n".join(header).encode() + VOXELS.tobytes("F"))
+    return folder / "a.mha"
+
+
+DIRECTIONS = "space directions: (1,0,0) (0,2,0) (0,0,3)"
+IDENTITY = "TransformMatrix = 1 0 0 0 1 0 0 0 1"
+
+
+@pytest.mark.parametrize(
+    ("write", "fields"),
+    [
+        (nrrd, ["spacings: 1 2 3"]),
+        (nrrd, ["space dimension: 3", DIRECTIONS]),
+        (nrrd, ["space: 3D-right-handed", DIRECTIONS]),
+        (mha, ["ElementSpacing = 1 2 3"]),
+        (mha, ["ElementSize = 1 2 3"]),
+        (mha, ["ElementSpacing = 1 2 3", "AnatomicalOrientation = LPI"]),
+        (mha, ["ElementSpacing = 1 2 3", IDENTITY, "AnatomicalOrientation = ???"]),
+    ],
+)
+def test_sides_are_a_guess_in_nrrd_and_mha_without_orientation(tmp_path, write, fields):
+    volume = read_volume(write(tmp_path, *fields))
+    assert volume.grid.is_guessed
+    assert volume.grid.spacing_mm.tolist() == [1, 2, 3]
+    np.testing.assert_array_equal(volume.single(), VOXELS[::-1, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("write", "fields"),
+    [
+        (nrrd, []),
+        (nrrd, ["space: LPS"]),
+        (nrrd, ["spacings: 1 2 nan"]),
+        (nrrd, ["# spacings: 1 2 3", "spacings:=1 2 3"]),
+        (mha, [IDENTITY]),
+        (mha, ["ElementSpacing = 1 2 0"]),
+    ],
+)
+def test_nrrd_and_mha_without_a_voxel_size_are_refused(tmp_path, write, fields):
+    with pytest.raises(Refusal, match=r"a\.\w+: .*no voxel size"):
+        read_volume(write(tmp_path, *fields))
+
+
+@pytest.mark.parametrize(
+    ("write", "fields"),
+    [
+        (nrrd, ["space: RAS", DIRECTIONS, 'space units: "cm" "cm" "cm"']),
+        (nrrd, ["spacings: 0.01 0.02 0.03", 'units: "m" "m" "m"']),
+        (mha, ["ElementSpacing = 10000 20000 30000", "DistanceUnits = um"]),
+    ],
+)
+def test_nrrd_and_mha_units_become_millimetres(tmp_path, write, fields):
+    assert read_volume(write(tmp_path, *fields)).grid.spacing_mm.tolist() == [10, 20, 30]
+
+
+def test_an_unknown_unit_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="voxel size in px"):
+        read_volume(nrrd(tmp_path, "spacings: 1 2 3", 'units: "px" "px" "px"'))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ["space: RAS", f"{DIRECTIONS} none", "kinds: domain domain domain list"],
+        ["space: right-anterior-superior-time", "space directions: (1,0,0,0) (0,2,0,0) (0,0,3,0) (0,0,0,1)"],
+    ],
+)
+def test_nrrd_with_two_volumes(tmp_path, fields):
+    both = np.stack([VOXELS, -VOXELS], axis=-1)
+    np.testing.assert_array_equal(read_volume(nrrd(tmp_path, *fields, voxels=both)).voxels, both)
 
 
 @pytest.mark.parametrize("codes_are_zero", [False, True])
-def test_no_orientation_means_las_with_a_warning(tmp_path, caplog, codes_are_zero):
+def test_no_orientation_is_guessed_to_be_las(tmp_path, caplog, codes_are_zero):
     if codes_are_zero:
         path = with_forms(tmp_path / "a.nii", AFFINE, AFFINE, 0, 0)
     else:
         path = save(tmp_path / "a.hdr", VOXELS[..., None], AFFINE, nib.AnalyzeImage)
     np.testing.assert_array_equal(read_volume(path).single(), VOXELS[::-1])
-    assert "left and right are a guess" in caplog.text
+    assert read_volume(path).grid.is_guessed
+    assert not caplog.text
 
 
 def test_an_unreadable_mat_is_named(tmp_path):
@@ -117,6 +172,25 @@ SCALED = np.diag([1.2, 1.2, 1.2, 1]) @ AFFINE
 )
 def test_which_matrix_wins(tmp_path, sform, sform_code, qform_code, expected):
     assert_is_the_volume(with_forms(tmp_path / "a.nii", sform, AFFINE, sform_code, qform_code), expected)
+
+
+@pytest.mark.parametrize(("qform_code", "used"), [(0, "the sform"), (1, "pixdim")])
+def test_two_voxel_sizes_are_a_warning_that_gives_both(tmp_path, caplog, qform_code, used):
+    volume = read_volume(with_forms(tmp_path / "a.nii", SCALED, AFFINE, 1, qform_code))
+    assert volume.warnings == (f"voxels are 1.2×2.4×3.6 mm by the sform and 1×2×3 mm by pixdim; volumes follow {used}",)
+    assert not caplog.text
+
+
+def test_the_scale_of_a_template_is_only_a_note(tmp_path):
+    volume = read_volume(with_forms(tmp_path / "a.nii", SCALED, AFFINE, sform_code=4))
+    assert not volume.warnings
+    assert "1.2×2.4×3.6" in volume.notes[0]
+
+
+def test_a_mat_with_another_voxel_size_is_a_warning(tmp_path):
+    path = save(tmp_path / "a.hdr", VOXELS, AFFINE, nib.AnalyzeImage)
+    savemat(tmp_path / "a.mat", {"mat": SCALED})
+    assert "1.2×2.4×3.6 mm by the matrix and 1×2×3 mm" in read_volume(path).warnings[0]
 
 
 def test_mirrored_forms_and_lone_shear_are_refused(tmp_path):
@@ -145,8 +219,10 @@ def test_slope_byte_order_and_a_twin_beside_it(tmp_path):
 def test_nan_counts_as_zero(tmp_path, caplog):
     voxels = VOXELS.astype(np.float32)
     voxels[0, 0, :2] = np.nan, np.inf
-    assert read_volume(save(tmp_path / "a.nii", voxels)).single()[0, 0, :3].tolist() == [0, 0, 3]
-    assert "2 voxels are NaN" in caplog.text
+    volume = read_volume(save(tmp_path / "a.nii", voxels))
+    assert volume.single()[0, 0, :3].tolist() == [0, 0, 3]
+    assert (volume.warnings, volume.notes) == ((), ("2 voxels are NaN or infinite and count as 0",))
+    assert not caplog.text
 
 
 NOISY = nib.Nifti1Image(np.random.default_rng(0).random((20, 20, 20), np.float32), AFFINE).to_bytes()
@@ -163,8 +239,8 @@ def patched(offset, replacement):
         ("a.nii", NOISY[:20000], "cut short"),
         ("a.nii.gz", STORED[:20000], "cut short"),
         ("a.nii.gz", STORED[:9000] + b"flip" + STORED[9004:], "damaged"),
-        ("a.nii", STORED, "does not match its ending"),
-        ("a.nii.gz", NOISY, "does not match its ending"),
+        ("a.nii", STORED, "does not match its suffix"),
+        ("a.nii.gz", NOISY, "does not match its suffix"),
         ("a.nii", b"", "0 bytes"),
         ("a.nii", b"a note\n" * 99, "not a scan"),
         ("a.nrrd", NOISY, "not a scan"),
@@ -185,10 +261,11 @@ def test_damaged_files_are_refused_by_name(tmp_path, name, content, cause):
         read_volume(tmp_path / name)
 
 
-@pytest.mark.parametrize("ending", ["nrrd", "mha"])
-def test_short_itk_files_are_refused(tmp_path, ending):
-    path = tmp_path / f"a.{ending}"
-    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(VOXELS), path)
+@pytest.mark.parametrize("is_compressed", [False, True])
+@pytest.mark.parametrize("suffix", ["nrrd", "mha"])
+def test_short_itk_files_are_refused(tmp_path, suffix, is_compressed):
+    path = tmp_path / f"a.{suffix}"
+    itk.imwrite(itk.image_from_array(VOXELS), path, compression=is_compressed)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(Refusal, match="damaged"):
         read_volume(path)
@@ -214,6 +291,52 @@ def test_a_voxel_size_of_zero_is_not_taken_for_one(tmp_path):
     path.write_bytes(path.read_bytes()[:80] + bytes(4) + path.read_bytes()[84:])
     with pytest.raises(Refusal, match="voxel size of 0×2×3"):
         read_volume(path)
+
+
+def test_an_sform_outranks_a_voxel_size_that_nibabel_made_up(tmp_path, caplog):
+    path = with_forms(tmp_path / "a.nii", AFFINE, AFFINE)
+    path.write_bytes(path.read_bytes()[:80] + bytes(12) + path.read_bytes()[92:])
+    volume = assert_is_the_volume(path)
+    assert not volume.warnings
+    assert "pixdim" in volume.notes[0]
+    assert not caplog.text
+
+
+def test_mgh_without_geometry_is_not_taken_for_one_millimetre(tmp_path):
+    path = save(tmp_path / "a.mgh", VOXELS, AFFINE, nib.MGHImage)
+    path.write_bytes(path.read_bytes()[:28] + bytes(2) + path.read_bytes()[30:])
+    with pytest.raises(Refusal, match="voxel size of 0×0×0"):
+        read_volume(path)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError(), OSError(12, "No room"), RuntimeError("itkImage.hxx:1:\nFailed to allocate memory for image.")],
+)
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.hdr"])
+def test_running_out_of_memory_is_not_called_damage(tmp_path, monkeypatch, name, error):
+    def fail(*_):
+        raise error
+
+    path = save(tmp_path / name, VOXELS, AFFINE, nib.Nifti1Image if "nii" in name else nib.Spm2AnalyzeImage)
+    monkeypatch.setattr(nib, "load", fail)
+    with pytest.raises(Refusal, match=f"{name}: memory ran out"):
+        read_volume(path)
+
+
+def test_unzipping_and_scaling_hold_the_voxels_once(tmp_path):
+    stored = np.resize(VOXELS, (256, 256, 200))
+    image = nib.Nifti1Image(stored, AFFINE)
+    image.header.set_slope_inter(0.5, 3)
+    image.to_filename(tmp_path / "a.nii.gz")
+    tracemalloc.start()
+    try:
+        voxels = read_volume(tmp_path / "a.nii.gz").single()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.3 * voxels.nbytes
+    np.testing.assert_array_equal(voxels, stored * np.float32(0.5) + 3)
 
 
 def test_a_partner_may_differ_in_axis_order_and_rounding_only(tmp_path):

@@ -23,12 +23,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition):
-    for _ in range(6000):
+def wait_for(condition, seconds=600):
+    for _ in range(10 * seconds):
         if condition():
             return
         time.sleep(0.1)
-    raise TimeoutError("the server did not get there in ten minutes")
+    raise TimeoutError(f"the server did not get there in {seconds} s")
 
 
 class Server:
@@ -43,8 +43,8 @@ class Server:
         self.session = requests.Session()
         self.session.trust_env = False  # no proxy
 
-    def add(self, bundle, model, steps_per_epoch):
-        folder = export_bundle(bundle, self.models, model)
+    def add(self, bundle, model, steps_per_epoch, overlays=()):
+        folder = export_bundle(bundle, self.models, model, overlays=overlays)
         config = folder / "configs" / "train.yaml"
         config.write_text(config.read_text().replace("\nsteps_per_epoch:", f"\nsteps_per_epoch: {steps_per_epoch}  #"))
         return folder

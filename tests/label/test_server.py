@@ -8,11 +8,24 @@ import pytest
 from scipy import ndimage
 
 from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
-from neurobundles.model.storage import read_description
+from neurobundles.model.storage import read_metadata
 from tests.anatomy import template_head
-from tests.helpers import BUNDLES, TINY, command_line, run, same_weights, save, succeed, turned, voxels_of
-from tests.label.serving import LABEL_ENV, Server, train_on
+from tests.bundles.test_overlays import INFERENCE, NETWORK, OPTIMISING, TRANSFORMS
+from tests.helpers import (
+    BUNDLES,
+    TINY,
+    command_line,
+    run,
+    save,
+    succeed,
+    turned,
+    voxels_of,
+    weights_of,
+    write_overlay,
+)
+from tests.label.serving import LABEL_ENV, Server, train_on, wait_for
 
+SERVED = [*BUNDLES, "own"]  # which is dense3d with the parts of docs/extending.md, and merged labels
 # Other variants and class counts than the defaults, which the server must take from the model files.
 TRAINING = {
     "dense3d": {"steps_per_epoch": 15, "labels": "{GM: 150, WM: 250}"},
@@ -43,6 +56,10 @@ def write_studies(studies):
 def server(tmp_path_factory, tissue_data, hippocampus_data):
     root = tmp_path_factory.mktemp("label")
     server = Server(root)
+    overlay = write_overlay(root / "own.yaml", NETWORK | OPTIMISING | TRANSFORMS | {"inferer": INFERENCE["inferer"]})
+    settings = TINY["dense3d"] | {"steps_per_epoch": 20, "labels": "{CSF: 10, tissue: [150, 250]}"}
+    run("dense3d", "train", overlay, dataset_dir=tissue_data, ckpt_dir=root / "own", **settings)
+    server.add("dense3d", root / "own", 2, [overlay]).rename(server.models / "own")
     for name in BUNDLES:
         if name in TRAINING:
             data = hippocampus_data if "hippocampus" in name else tissue_data
@@ -98,19 +115,25 @@ def assert_same_masks(server, bundle, name):
 
 def test_every_bundle_is_offered_with_its_models_labels(server):
     info = server.call("GET", "/info/").json()
-    assert (sorted(info["models"]), sorted(info["trainers"])) == (BUNDLES, [*BUNDLES, "untrained"])
+    assert (sorted(info["models"]), sorted(info["trainers"])) == (SERVED, [*SERVED, "untrained"])
     assert info["models"]["dense3d"]["labels"] == {"gm": 150, "wm": 250}
+    assert info["models"]["own"]["labels"] == {"csf": 10, "tissue": 150}
+    assert info["models"]["hippocampus"]["labels"] == {"left": 1, "right": 2}
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", SERVED)
 def test_masks_equal_the_command_lines_before_and_after_training(server, bundle):
     model = server.models / bundle / "models" / "model.pt"
     before = model.read_bytes()
-    assert "Restored all variables" in train_on(server, bundle, assert_same_masks(server, bundle, "before"))
+    log = train_on(server, bundle, assert_same_masks(server, bundle, "before"))
+    assert "Restored all variables" in log
     backup = model.parent / "training" / "backup-1" / "model.pt"
     assert backup.read_bytes() == before
-    assert not same_weights(model, backup)
-    assert read_description(model).network_arguments == read_description(backup).network_arguments
+    old, new = weights_of(backup), weights_of(model)
+    is_unchanged = all(old[name].equal(new[name]) for name in old if name.endswith("weight"))
+    assert is_unchanged == ("did not improve on the starting weights" in log)
+    assert len(read_metadata(model).seen) > len(read_metadata(backup).seen)
+    assert read_metadata(model).network_arguments == read_metadata(backup).network_arguments
     assert_same_masks(server, bundle, "after")
 
 
@@ -120,8 +143,8 @@ def test_a_bundle_without_weights_learns_from_the_servers_labels(server):
         phantom = tissue_phantom(number + 20, 24)
         labels[case] = save(server.root / f"truth{number}.nii.gz", *uneven(phantom.label, phantom.grid.affine))
     train_on(server, "untrained", labels, run_id="", val_split=0)  # the run_id that clients send by default
-    description = read_description(server.models / "untrained" / "models" / "model.pt")
-    assert (description.channels, list(description.classes), description.phantom_size) == (
+    metadata = read_metadata(server.models / "untrained" / "models" / "model.pt")
+    assert (metadata.channels, list(metadata.classes), metadata.phantom_size) == (
         ["T1", "T2"],
         ["CSF", "GM", "WM"],
         None,
@@ -130,7 +153,7 @@ def test_a_bundle_without_weights_learns_from_the_servers_labels(server):
 
 def test_a_model_that_no_longer_fits_and_a_missing_t2_are_refused(server, tissue_data):
     assert server.call("POST", "/infer/dense3d", params={"image": "adult0"}).status_code == 500
-    assert "has no T2" in server.log()
+    wait_for(lambda: "has no T2" in server.log(), seconds=30)  # the server logs after it has answered
     run(
         "dilated",
         "train",
@@ -141,4 +164,4 @@ def test_a_model_that_no_longer_fits_and_a_missing_t2_are_refused(server, tissue
     )
     shutil.copy(server.root / "other" / "model.pt", server.models / "dilated" / "models")
     assert server.call("POST", "/infer/dilated", params={"image": "infant0"}).status_code == 500
-    assert "restart" in server.log()
+    wait_for(lambda: "restart the program" in server.log(), seconds=30)

@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from neurobundles.inference.devices import channels_last, processor_has_bf16, reuse_freed_memory
 from neurobundles.networks.dense3d import DenseSeg, Upsampler
 from neurobundles.networks.dilated import DilatedTriplanar
+from neurobundles.networks.fusing import channels_last
 from neurobundles.networks.patch_cnn import PatchCNN
-from neurobundles.training.stepping import Trainee
-from neurobundles.transforms.gathering import Patches
+from neurobundles.runtime import cpu_has_bf16, reuse_freed_memory
+from neurobundles.sampling.bank import Patches
+from neurobundles.training.stepping import AutocastNetwork
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_dense3d_has_the_stock_gradients(dtype, layout, tolerance):
     assert (fast - plain).norm() < tolerance * plain.norm()
 
 
-@pytest.mark.skipif(not processor_has_bf16(), reason="needs a processor with bf16")
+@pytest.mark.skipif(not cpu_has_bf16(), reason="needs a CPU with bf16")
 @pytest.mark.parametrize(
     ("network", "side"),
     [(DenseSeg(), 16), (DenseSeg(), 32), (DenseSeg(), 48), (DilatedTriplanar(), 1), (DilatedTriplanar(), 2)]
@@ -81,7 +82,7 @@ def test_bf16_gradients_of_small_maps_read_no_stray_memory(network, side):
         if isinstance(module, torch.nn.Conv3d):
             module.register_forward_hook(poison_backward)
     views = [torch.randn(4, 2, *(size + side - 1 for size in view)) for view in getattr(network, "views", [[1] * 3])]
-    Trainee(network, "cpu", "bf16")(
+    AutocastNetwork(network, "cpu", "bf16")(
         Patches(views, None) if hasattr(network, "views") else views[0]
     ).sin().mean().backward()
     assert all(parameter.grad.abs().max() < 1e4 for parameter in network.parameters())

@@ -58,5 +58,5 @@ def test_distances_are_monais(seed, spacing, gap):
 def test_means_leave_out_training_cases_and_count_empty_ones():
     perfect, empty = (compare(mask, marked((1, 1, 1)), (1, 1, 1)) for mask in (marked((1, 1, 1)), marked()))
     cases = [("train", perfect), ("test", perfect), ("test", empty)]
-    row, _ = summarise([Record("a", "", split=split, metrics={"GM": scores}) for split, scores in cases])
+    row, _ = summarise([Record("a", "", split=split, metrics={"GM": scores}) for split, scores in cases], 3)
     assert (row["group"], row["cases"], row["empty"], row["dice"], row["hd_mm"]) == ("test", 2, 1, 0.5, 0)

@@ -7,10 +7,11 @@ from monai.losses import DiceCELoss
 from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
 from neurobundles.networks.dense3d import DenseSeg
+from neurobundles.training.losses import SegmentationLoss, training_loss
 from neurobundles.training.optimizers import make_optimizer
-from neurobundles.training.schedule import SHAPES, last_step_allowed
+from neurobundles.training.schedule import SHAPES, is_out_of_patience
 from neurobundles.training.split import split_cases
-from neurobundles.training.stepping import SegmentationLoss, Trainee
+from neurobundles.training.stepping import AutocastNetwork
 
 
 def split(ids, seed=0, **options):
@@ -50,9 +51,10 @@ def test_cases_are_named_by_id_or_number():
 
 
 def test_patience_doubles_only_for_more_than_one_percent():
-    assert last_step_allowed([(480, 0.2)]) == 960
-    assert last_step_allowed([(480, 0.2), (960, 0.199)]) == 960
-    assert last_step_allowed([(480, 0.2), (960, 0.19), (1440, 0.3)]) == 1920
+    assert not is_out_of_patience([(480, 0.8)])
+    assert is_out_of_patience([(480, 0.8), (960, 0.801)])
+    assert not is_out_of_patience([(480, 0.8), (960, 0.81), (1440, 0.7)])
+    assert is_out_of_patience([(480, 0.8), (960, 0.81), (1440, 0.7), (1920, 0.7)])
 
 
 def test_the_papers_rate_falls_tenfold_every_50000_of_200000_steps():
@@ -89,15 +91,17 @@ def test_muon_is_pytorchs_for_kernels_and_adamw_for_the_rest():
 def test_the_loss_is_monais_over_the_voxels_that_count():
     torch.manual_seed(0)
     scores, targets = torch.randn(2, 3, 4, 5, 6), torch.randint(3, (2, 4, 5, 6))
-    expected = DiceCELoss(softmax=True, to_onehot_y=True, batch=True, smooth_nr=1, smooth_dr=1)(
-        scores[..., :4], targets[:, None, ..., :4]
-    )
+    monais = DiceCELoss(softmax=True, to_onehot_y=True, batch=True, smooth_nr=1, smooth_dr=1)
+    expected = monais(scores[..., :4], targets[:, None, ..., :4])
     targets[..., 4:] = -1
-    torch.testing.assert_close(SegmentationLoss(dice_weight=1)(scores, targets), expected)
+    torch.testing.assert_close(SegmentationLoss(dice_weight=1)(scores, targets[:, None]), expected)
+    torch.testing.assert_close(training_loss(monais)(scores, targets[:, None]), expected)
+    entropy = training_loss(torch.nn.CrossEntropyLoss())(scores, targets[:, None])
+    torch.testing.assert_close(entropy, SegmentationLoss()(scores, targets[:, None]))
 
 
 def test_frozen_batch_norm_trains_as_it_will_infer():
     network, image = DenseSeg(dropout=0.0), torch.randn(2, 2, 16, 16, 16)
-    trainee = Trainee(network, "cpu", "fp32").train()
-    trainee.norm_is_frozen = True
-    torch.testing.assert_close(trainee(image), network.eval()(image))
+    wrapped = AutocastNetwork(network, "cpu", "fp32").train()
+    wrapped.norm_is_frozen = True
+    torch.testing.assert_close(wrapped(image), network.eval()(image))

@@ -1,9 +1,10 @@
 # Segment scans with 3D-DenseSeg. Change any setting above `bundle_root` with --key value.
-input: null  # one scan, a folder or a case list; unset, dataset_dir
-dataset_dir: null  # unset as well, the demo model runs on phantoms
+input: null  # one scan, a folder or a case list; with no scans named, the demo model runs on phantoms
+dataset_dir: null  # the model zoo's name for input
 output_dir: output/dense3d/inference  # gets the masks, the tables and report.html
 ckpt_dir: null  # holds model.pt, or a folder for each fold; unset, the bundle's models/
 channels: null  # unset, all the model's contrasts; one alone, as T1, needs a model trained with single_contrasts
+series: null  # the DICOM series to take, by number or description, as 5,7; unset, all that fit
 probabilities: false  # also write each class's probability map
 mirror: false  # average with a left-right mirrored pass
 min_blob_mm3: 0.0  # smaller islands go and smaller holes are filled; 0 for neither, as small islands of fluid are real
@@ -16,47 +17,78 @@ part: null  # this task's share of the cases, as 2/8, or slurm in a job array
 device: auto  # cpu, cuda or cuda:1; auto takes a GPU if there is one
 precision: auto  # auto, fp32, bf16 or fp16
 
-bundle_root: {_target_: neurobundles.settings.bundle_root}
-settings: {_target_: neurobundles.settings.check_settings, bundle_root: "@bundle_root", config: inference.yaml}
-architecture: {_target_: neurobundles.networks.dense3d.DenseSeg, _mode_: callable}
+bundle_root: {_target_: neurobundles.bundle.command.bundle_root}
 phantom: {_target_: neurobundles.data.phantoms.tissue_phantom, _mode_: callable}
-model: {_target_: neurobundles.model.folder.ModelFolder, architecture: "@architecture", bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir", channels: "@channels"}
-batch: {_target_: neurobundles.inference.batch.Batch, settings: "@settings", model: "@model", phantom: "@phantom"}
-network_def: $@model.network()
-network: $@network_def.to(@device)
+settings: {_target_: neurobundles.bundle.command.read_settings, bundle_root: "@bundle_root", config: inference.yaml, phantom: "@phantom"}
+
+model: {_target_: neurobundles.model.folder.ModelFolder, bundle_root: "@bundle_root", ckpt_dir: "@ckpt_dir", channels: "@channels"}
+metadata: $@model.metadata
+in_channels: $@metadata.in_channels
+out_channels: $@metadata.out_channels
+architecture: {_target_: neurobundles.networks.dense3d.DenseSeg, _mode_: callable}
+network_def: $@model.build(@architecture)
+network: $@network_def.to(@settings.device)
+
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: neurobundles.transforms.preparing.LoadBraind, model: "@model"}
-    - {_target_: neurobundles.transforms.preparing.JudgeScand, model: "@model", force: "@force"}
-    - {_target_: neurobundles.transforms.preparing.ToModelGridd, model: "@model"}
-dataset: {_target_: Dataset, data: $@batch.items(), transform: "@preprocessing"}
+    - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides}
+    - {_target_: neurobundles.transforms.preprocessing.CropBraind}
+    - {_target_: neurobundles.transforms.preprocessing.ZScored, clip_outliers: $@metadata.clip_outliers}
+    - {_target_: neurobundles.qc.transforms.CheckInputd, metadata: $@model.current_metadata, channels: $@model.channels, force: "@force"}
+    - {_target_: neurobundles.transforms.preprocessing.ToModelGridd, spacing_mm: $@metadata.spacing_mm}
+    - _target_: neurobundles.transforms.preprocessing.ToModelInputd
+      transforms:
+        - {_target_: Compose, transforms: "@train#deterministic_transforms"}
+        - {_target_: Compose, transforms: "@train#preprocessing#transforms"}
+      channels: $@model.channels
+      model_channels: $@metadata.channels
+cohort: {_target_: neurobundles.bundle.cohort.Cohort, settings: "@settings", model: "@model"}
+dataset: {_target_: Dataset, data: $@cohort.items(), transform: "@preprocessing"}
+
 inferer:
-  _target_: neurobundles.inference.windows.WindowInferer
-  precision: "@precision"
-  mirror: "@mirror"
+  _target_: neurobundles.inferers.windows.WindowInferer
   window: "@window"
   stride: "@stride"
   combine: "@combine"
+  calibration: $@model.calibration_of
+  precision: "@precision"
+  mirror: "@mirror"
+  mirrored_classes: $@metadata.mirrored_classes
 postprocessing:
-  _target_: Compose
+  _target_: neurobundles.transforms.postprocessing.ComposeThen
   transforms:
-    - {_target_: neurobundles.transforms.restoring.MostLikelyClassd, model: "@model"}
-    - {_target_: neurobundles.transforms.blobs.CleanBlobsd, keys: pred, min_mm3: "@min_blob_mm3"}
-    - {_target_: neurobundles.transforms.restoring.ToInputGridd, model: "@model"}
-handlers:
-  - {_target_: neurobundles.results.writer.ResultWriter, output: $@batch.output}
-evaluator:
-  _target_: neurobundles.inference.evaluator.CaseEvaluator
-  device: "@device"
-  batch: "@batch"
-  dataset: "@dataset"
+    - {_target_: Activationsd, keys: pred, softmax: true}
+    - {_target_: neurobundles.transforms.postprocessing.NativeArgmaxd, keep_probabilities: "@probabilities"}
+    - {_target_: neurobundles.transforms.blobs.CleanBlobsd, keys: pred, min_mm3: "@min_blob_mm3", by_centroid: $@metadata.is_left_and_right}
+    - {_target_: neurobundles.transforms.postprocessing.ToInputGridd, classes: $@metadata.classes}
+  last:
+    - {_target_: neurobundles.transforms.postprocessing.ToInputGridd, classes: $@metadata.classes}  # unless that is done
+    - {_target_: neurobundles.qc.transforms.MeasureVolumesd, metadata: $@model.current_metadata}
+segmenter:
+  _target_: neurobundles.bundle.segmenter.Segmenter
+  settings: "@settings"
+  model: "@model"
   network: "@network"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+
+handlers: []
+evaluator:
+  _target_: neurobundles.bundle.evaluator.CaseEvaluator
+  device: $@settings.device
+  cohort: "@cohort"
+  dataset: "@dataset"
+  segmenter: "@segmenter"
   val_handlers: "@handlers"
 
+# So that the overlay of training also works here. What it adds to preprocessing is used.
+train: {deterministic_transforms: [], random_transforms: [], preprocessing: {transforms: []}, handlers: [], sampler: {}, trainer: {}}
+validate: {postprocessing: {transforms: []}, key_metric: {}, handlers: [], evaluator: {}}
+optimizer: {}
+loss: {}
+lr_scheduler: {}
+
 run:
-  - "@settings"
-  - "@dataset"
+  - {_target_: neurobundles.bundle.command.start}
   - $@evaluator.run()

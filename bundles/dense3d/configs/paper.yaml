@@ -5,6 +5,7 @@ crop_size: 64
 batch_size: 4
 balanced: false
 augment: false
+clip_outliers: false
 optimizer_name: adam
 learning_rate: 0.0002
 momentum: 0.97

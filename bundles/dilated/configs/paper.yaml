@@ -6,6 +6,7 @@ val_interval: 1
 crop_size: 1
 batch_size: 200
 augment: false
+clip_outliers: false
 optimizer_name: adam
 learning_rate: 0.001
 weight_decay: 0.0

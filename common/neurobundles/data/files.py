@@ -2,8 +2,10 @@
 
 import csv
 import hashlib
+import io
 import json
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +13,13 @@ from typing import Any
 
 from .errors import Refusal
 
+DRAFT_PREFIX = ".draft-"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same ending to write to, then rename it over `path`."""
-    draft = path.with_name(f".draft-{path.name}")
+    """Yield a hidden path with the same suffix to write to, then rename it over `path`."""
+    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{path.name}")  # other runs may write it too
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -46,11 +50,18 @@ def read_json(path: Path) -> Any:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Write a CSV file in which no text can run as a spreadsheet formula."""
-    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_inert, columns))
-        writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    write_bytes(path, csv_bytes(columns, rows))
+
+
+def csv_bytes(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+    """A CSV file in which no text can run as a spreadsheet formula."""
+    lines = io.StringIO()
+    writer = csv.writer(lines)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    text = lines.getvalue()
+    # Excel needs the byte-order mark to show accents. Plain ASCII goes without, as some readers trip over it.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
 
 
 def _inert(cell: Any) -> Any:
@@ -66,3 +77,8 @@ def checksum(paths: Iterable[Path]) -> str:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def digest_of(*values: Any) -> str:
+    """SHA-256 of plain values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

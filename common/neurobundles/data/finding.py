@@ -1,49 +1,58 @@
 """From whatever the user named (a scan, a folder, a case list) to cases."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from .bids import anatomy_folders, bids_cases
+from .bids import bids_case_of, bids_cases, is_bids
 from .case import Case
-from .case_list import CASE_LIST_ENDINGS, listed_cases
+from .case_ids import with_usable_ids
+from .case_list import CASE_LIST_SUFFIXES, listed_cases
 from .errors import Refusal
-from .files import read_json
-from .folders import case_from, entry_for, numbered_channels, pair, volumes_among, volumes_below
-from .names import (
-    CONTRASTS,
-    ITK_ENDINGS,
-    NIBABEL_ENDINGS,
-    UNNAMED,
-    contrast_name,
-    ending_of,
-    is_dicom,
-    natural_order,
-    stem_of,
-)
+from .folders import case_of_named_scan, folder_cases
+from .names import ITK_SUFFIXES, NIBABEL_SUFFIXES, is_dicom_file, natural_order, printable, suffix_of
+from .search import Search, Skipped
 
 log = logging.getLogger(__name__)
 
-MAX_ID_BYTES = 200
+SUFFIXES = " ".join(NIBABEL_SUFFIXES + ITK_SUFFIXES)
+MAX_LISTED = 12
 
 
-def find_cases(source: Path, channels: Sequence[str] = ()) -> list[Case]:
-    """The cases at `source`, in natural order. `channels` adds to the contrasts that names may end in."""
+def find_cases(
+    source: Path,
+    channels: Sequence[str] = (),
+    *,
+    with_labels: bool = True,
+    derived_masks: bool = True,
+    series: Sequence[str] | None = None,
+    skipped: list[Skipped] | None = None,
+) -> list[Case]:
+    """The cases at `source`, in natural order, with the contrasts in `channels` or else with all.
+
+    `series` picks DICOM series by number or description. What belongs to no case is appended to `skipped`, or logged
+    without that. A case that cannot be used has an `error`, and still an id of its own.
+    """
     if not source.exists():
         raise Refusal(f"{source}: no such file or folder")
+    search = Search(tuple(channels), with_labels, derived_masks, tuple(map(str, series or ())))
     if source.is_dir():
-        cases = bids_cases(source, channels) if anatomy_folders(source) else _folder_cases(source, channels)
-    elif source.suffix.lower() in CASE_LIST_ENDINGS:
-        cases = listed_cases(source, channels)
+        cases = bids_cases(source, search) if is_bids(source, channels) else folder_cases(source, search)
+    elif source.suffix.lower() in CASE_LIST_SUFFIXES:
+        cases = listed_cases(source, search)
     else:
-        cases = [case_around(source, channels)]
+        cases = [_named_case(source, search)]
+    used = {path for case in cases for path in case.files}
+    passed_over = [item for item in dict.fromkeys(search.skipped) if item.path not in used]
+    passed_over.sort(key=lambda item: natural_order(str(item.path)))
+    if skipped is not None:
+        skipped += passed_over
     if not any(case.images for case in cases):
-        endings = " ".join(NIBABEL_ENDINGS + ITK_ENDINGS)
-        raise Refusal(f"{source}: holds no scans; looked for DICOM series and files that end in {endings}")
-    _check_ids(cases)
-    return sorted(cases, key=lambda case: natural_order(case.id))
+        raise Refusal(_why_no_cases(source, passed_over))
+    for item in passed_over if skipped is None else ():
+        log.warning("%s: is left out (%s): %s", printable(str(item.path)), item.what, item.reason)
+    return sorted(with_usable_ids(cases), key=lambda case: natural_order(case.id))
 
 
 def labelled(cases: Sequence[Case], source: Path) -> list[Case]:
@@ -56,71 +65,24 @@ def labelled(cases: Sequence[Case], source: Path) -> list[Case]:
     return [case for case in cases if case.labels]
 
 
-def case_around(path: Path, channels: Sequence[str]) -> Case:
-    """The case of one scan, with its other contrasts and its mask from beside it or from a folder such as `t2/`."""
-    if is_dicom(path):
-        path = path.parent
-    elif path.is_file() and not ending_of(path):
-        raise Refusal(f"{path}: is not a scan or a case list; scans end in {' '.join(NIBABEL_ENDINGS + ITK_ENDINGS)}")
-    root = path.parent.parent if path.parent.name.lower() in ("images", *CONTRASTS) else path.parent
-    given = entry_for(path, root, channels)
-    if not given.is_image:  # scan_mask.nii named by the user is still the scan to segment
-        given = replace(given, id=stem_of(path), role=UNNAMED)
-    beside = [root, path.parent, *(sub for sub in root.iterdir() if sub.name.lower() in ("masks", *CONTRASTS))]
-    files = {file for folder in beside if folder.is_dir() for file in volumes_among(folder.iterdir())}
-    entries = [entry_for(file, root, channels) for file in sorted(files)]
-    wanted = {"mask", *(channels or CONTRASTS.values())} - {given.role, UNNAMED}
-    if given.role == UNNAMED:
-        wanted -= set(channels[:1])
-    return case_from(given.id, [given, *(entry for entry in entries if entry.id == given.id and entry.role in wanted)])
+def case_around(path: Path, channels: Sequence[str], *, derived_masks: bool = True) -> Case:
+    """The case of one scan, with its other contrasts and its mask. It reads that scan, or has an error."""
+    search = Search(tuple(channels), with_labels=False, derived_masks=derived_masks)
+    return with_usable_ids([_named_case(path, search)])[0]
 
 
-def as_case(item: Mapping[str, Any], channels: Sequence[str]) -> Case:
-    """The case of a data set item. MONAI Label passes only the paths `image` and, in training, `label`."""
-    if "case" in item:
-        case: Case = item["case"]
-        return case
-    label = item.get("label")
-    case = case_around(Path(item["image"]), channels)
-    return replace(case, labels={"label": Path(label)}) if label and Path(label).is_file() else case
+def _named_case(path: Path, search: Search) -> Case:
+    if path.is_file() and not suffix_of(path) and not is_dicom_file(path):
+        raise Refusal(f"{path}: is not a scan or a case list; scans end in {SUFFIXES}")
+    search = replace(search, skipped=[])  # the user did not ask about the neighbours
+    return bids_case_of(path, search) or case_of_named_scan(path, search)
 
 
-def as_items(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    return [{"case": case, "image": str(case.path)} for case in cases]
-
-
-def _folder_cases(root: Path, channels: Sequence[str]) -> list[Case]:
-    contrasts, class_names = _dataset_json(root / "dataset.json")
-    entries = [entry_for(path, root, channels) for path in volumes_below(root)]
-    cases = pair(numbered_channels(entries, contrasts))
-    if len(contrasts) == 1 and contrasts[0] not in CONTRASTS.values():  # such as Decathlon's "MRI"
-        cases = [replace(case, images={UNNAMED: case.path}) if len(case.images) == 1 else case for case in cases]
-        contrasts = ()
-    return [replace(case, stacked=contrasts, class_names=class_names) for case in cases]
-
-
-def _dataset_json(path: Path) -> tuple[tuple[str, ...], dict[int, str]]:
-    """The contrasts and class names of a Decathlon or nnU-Net data set."""
-    if not path.is_file():
-        return (), {}
-    content = read_json(path)
-    try:
-        contrasts = content.get("channel_names") or content.get("modality") or {}
-        names: dict[int, str] = {}
-        for key, value in content.get("labels", {}).items():
-            if key.isdigit() or not isinstance(value, list):  # nnU-Net's regions are lists, and name no one value
-                names |= {int(key): str(value)} if key.isdigit() else {int(value): key}
-        return tuple(contrast_name(contrasts[key]) for key in sorted(contrasts, key=int)), names
-    except (AttributeError, TypeError, ValueError) as error:
-        raise Refusal(f"{path}: is not a Decathlon or nnU-Net description: {error}") from error
-
-
-def _check_ids(cases: Sequence[Case]) -> None:
-    seen: dict[str, Case] = {}
-    for case in cases:
-        too_long = len(case.id.encode(errors="replace")) > MAX_ID_BYTES
-        if too_long or case.id.startswith(".") or any(mark in case.id for mark in "/\\\0\n"):
-            raise Refusal(f"{case.path}: its case id {case.id!r} cannot be the start of a file name")
-        # Ids that differ only in letter case would share one output file on macOS and Windows.
-        if (twin := seen.setdefault(case.id.casefold(), case)) is not case:
-            raise Refusal(f"{twin.path} and {case.path} are both case {case.id}; each case needs its own id")
+def _why_no_cases(source: Path, skipped: Sequence[Skipped]) -> str:
+    if not skipped:
+        return f"{source}: holds no scans; looked for DICOM series and files that end in {SUFFIXES}"
+    lines = [f"{source}: holds no scans that can be used; skipped:"]
+    lines += [f"  {printable(item.path.name)} ({item.what}): {item.reason}" for item in skipped[:MAX_LISTED]]
+    if len(skipped) > MAX_LISTED:
+        lines.append(f"  and {len(skipped) - MAX_LISTED} more")
+    return "\n".join(lines)

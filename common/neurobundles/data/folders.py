@@ -1,162 +1,111 @@
-"""Pairing the files below a folder into cases, by their names and the names of their folders."""
+"""Cases from the files and DICOM series of a folder, by their names and the names of their folders."""
 
-import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from .bids import bids_cases, is_described_data_set
 from .case import Case
-from .errors import Refusal
-from .files import checksum, read_json
-from .names import (
-    ANNOTATIONS,
-    CONTRASTS,
-    OUTDATED_FOLDER,
-    RECORDS_FOLDER,
-    UNNAMED,
-    ending_of,
-    is_dicom,
-    split_role,
-    stem_of,
-)
+from .case_ids import absolute, path_id
+from .dicom_series import Series, series_in, series_of
+from .entries import Entry, case_from, entry_for, place_of
+from .generic_names import is_series_folder
+from .listing import paths_in, volumes_among, walk
+from .names import CONTRASTS, UNNAMED, is_dicom_file, stem_of
+from .nnunet import numbered_channels, read_dataset_json
+from .pairing import is_first_contrast, pair
+from .search import Search
+from .sessions import series_entries
 
-MAX_FILES = 2_000_000
-FOLDER_ROLES = {
-    **dict.fromkeys(("images", "imagestr", "imagests"), UNNAMED),
-    **dict.fromkeys(("labels", "labelstr", "labelsts"), "label"),
-    "masks": "mask",
-    **CONTRASTS,
-}
+NOT_THE_MAGNITUDE = re.compile(r"_part-(phase|real|imag)(_|$)")
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A volume file, with the case id and role that its name gives and the folders that may set it apart."""
-
-    path: Path
-    id: str
-    role: str
-    folders: tuple[str, ...] = ()
-
-    @property
-    def part(self) -> str:
-        """A scan that names no contrast stands where the T1 would."""
-        return "T1" if self.role == UNNAMED else self.role
-
-    @property
-    def is_image(self) -> bool:
-        return self.role not in ANNOTATIONS.values()
-
-
-def volumes_among(paths: Iterable[Path]) -> list[Path]:
-    """The volume files, without hidden ones and with one file per header-and-image pair."""
-    volumes = sorted(path for path in paths if ending_of(path) and not path.name.startswith("."))
-    headers = {(path.parent, stem_of(path)) for path in volumes if ending_of(path).startswith(".hdr")}
-    return [v for v in volumes if not (ending_of(v).startswith(".img") and (v.parent, stem_of(v)) in headers)]
-
-
-def volumes_below(root: Path) -> Iterator[Path]:
-    """Volume files and DICOM folders at any depth, but no hidden ones and none of our own results."""
-    count, visited, ours = 0, set(), set()
-
-    def refuse(error: OSError) -> None:
-        raise Refusal(f"{error.filename}: cannot be listed: {error.strerror}")
-
-    for name, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        folder = Path(name)
-        if folder.resolve() in visited or folder in ours:
+def folder_cases(root: Path, search: Search) -> list[Case]:
+    entries: list[Entry] = []
+    series: list[Series] = []
+    nested: list[Case] = []
+    for folder, subfolders, files in walk(root):
+        if folder != root and is_described_data_set(folder):
+            nested += _nested_bids_cases(folder, root, search)
             subfolders.clear()
             continue
-        visited.add(folder.resolve())
-        if RECORDS_FOLDER in subfolders:
-            ours |= _own_results(folder)
-        subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith(".") and sub != "__MACOSX")
-        if (count := count + len(files)) > MAX_FILES:
-            raise Refusal(f"{root}: holds more than the limit of {MAX_FILES:,} files; name a subfolder or a case list")
-        yield from volumes_among(folder / file for file in files if folder / file not in ours)
-        if any(is_dicom(folder / file) for file in files):
-            yield folder
+        for path in volumes_among(files):
+            if NOT_THE_MAGNITUDE.search(stem_of(path)):
+                search.skip(path, "a scan", "it is not the magnitude image")
+            else:
+                entries.append(entry_for(path, root, search.channels))
+        if any(map(is_dicom_file, files)):
+            series += series_in(folder)
+    dataset = read_dataset_json(root, search.channels)
+    entries = numbered_channels(entries, dataset.channels, search.channels) + series_entries(series, root, search)
+    return [dataset.applied_to(case) for case in pair(entries, root, search)] + nested
 
 
-def _own_results(output_dir: Path) -> set[Path]:
-    """What a run wrote there, which must never pass for a label. A mask that was edited since is the user's."""
-    ours = {output_dir / OUTDATED_FOLDER}
-    for record in (output_dir / RECORDS_FOLDER).glob("[!.]*.json"):
-        files = {output_dir / name: digest for name, digest in read_json(record)["files"].items()}
-        if all(digest in (None, checksum([path])) for path, digest in files.items() if path.is_file()):
-            ours |= files.keys()
-    return ours
+def case_of_named_scan(path: Path, search: Search) -> Case:
+    """The case that reads `path`, or one whose error says why none can."""
+    is_series = path.is_dir() or is_dicom_file(path)
+    root, named, neighbours = _series_around(path, search) if is_series else _files_around(path, search)
+    if not search.uses(named.role):
+        return case_from(named.case_id, [named], f"{path}: {search.why_unused(named.role)}")
+    if search.channels == (UNNAMED,):
+        search = replace(search, channels=(named.role,))
+    neighbours = [entry for entry in neighbours if not _could_replace(entry, named, search)]
+    cases = [case for case in pair([named, *neighbours], root, search) if named.path in case.images.values()]
+    if len(cases) != 1:
+        error = f"{path}: does not belong to exactly one {search.first_contrast}; name that scan, or use a case list"
+        return case_from(named.case_id, [named], error)
+    return cases[0]
 
 
-def entry_for(path: Path, root: Path, channels: Sequence[str] = ()) -> Entry:
-    parts = path.relative_to(root).parts[:-1]
-    folders = tuple(part for part in parts if part.lower() not in FOLDER_ROLES)
-    case, role = split_role(stem_of(path) or path.resolve().name, channels)
-    by_folder = next((FOLDER_ROLES[part.lower()] for part in parts[::-1] if part.lower() in FOLDER_ROLES), UNNAMED)
-    if role == UNNAMED or (by_folder in ("label", "mask") and role not in ANNOTATIONS.values()):
-        role = by_folder
-    return Entry(path, case or "_".join(folders) or root.resolve().name, role, folders if case else ())
+def _could_replace(entry: Entry, named: Entry, search: Search) -> bool:
+    if not entry.is_image:
+        return False
+    if not is_first_contrast(named, search):
+        return entry.role == named.role
+    return entry.case_id == named.case_id and (is_first_contrast(entry, search) or entry.part == named.part)
 
 
-def numbered_channels(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
-    """Read nnU-Net's `case_0000` and `case_0001` as channels, called `names` if the data set gives them."""
-
-    def renamed(entry: Entry) -> Entry:
-        number = int(entry.id[-4:])
-        return replace(entry, id=entry.id[:-5], role=names[number] if number < len(names) else entry.id[-4:])
-
-    images = [entry for entry in entries if entry.is_image]
-    if not all(entry.role == UNNAMED and re.search(r"._00\d\d$", entry.id) for entry in images):
-        return entries
-    ids = {entry.id[:-5] for entry in images}
-    is_numbered = ids == {entry.id[:-5] for entry in images if entry.id.endswith("_0000")}
-    if not is_numbered or (len(ids) == 1 and len(images) > max(len(names), 1)):  # scan_0000, scan_0001 count cases
-        return entries
-    return [renamed(entry) if entry.is_image else entry for entry in entries]
+def _files_around(path: Path, search: Search) -> tuple[Path, Entry, list[Entry]]:
+    """The root, the named file, and the files beside it or in a folder such as `t2/`."""
+    root = path.parent.parent if path.parent.name.lower() in ("images", *CONTRASTS) else path.parent
+    named = entry_for(path, root, search.channels)
+    if not named.is_image:  # scan_mask.nii named by the user is still the scan to segment
+        name = stem_of(path)
+        named = Entry(path, UNNAMED, path_id(root, (), name), name, sessions=(place_of((), name),))
+    if NOT_THE_MAGNITUDE.search(stem_of(path)):
+        named = replace(named, error=f"{path}: is not the magnitude image")
+    folders = {root, path.parent, *(sub for sub in paths_in(root) if sub.name.lower() in ("masks", *CONTRASTS))}
+    files = [file for folder in sorted(folders) for file in volumes_among(paths_in(folder)) if file != path]
+    entries = [entry_for(file, root, search.channels) for file in files]
+    return root, named, entries + _partner_series(sorted(folders - {root}), root, search)
 
 
-def pair(entries: Iterable[Entry]) -> list[Case]:
-    """Group entries by case id. Equal ids in different folders get their folders' names in front."""
-    entries = [entry for entry in entries if entry.role != "probabilities"]
-    ids = {entry.id for entry in entries if entry.is_image}
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        groups[entry.id if entry.is_image else _owner(entry, ids)].append(entry)
-    cases = []
-    for case_id, group in groups.items():
-        if len({entry.part for entry in group}) == len(group):
-            cases.append(case_from(case_id, group))
-            continue
-        by_folder: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-        for entry in group:
-            by_folder[entry.folders].append(entry)
-        for folders, members in by_folder.items():
-            parts = folders if case_id in folders or len(by_folder) == 1 else (*folders, case_id)
-            cases.append(case_from("_".join(parts) if len(by_folder) > 1 else case_id, members))
-    return cases
+def _partner_series(folders: list[Path], root: Path, search: Search) -> list[Entry]:
+    if len(search.channels) == 1:
+        return []
+    series = [one for folder in folders if any(map(is_dicom_file, paths_in(folder))) for one in series_in(folder)]
+    return series_entries(series, root, search)
 
 
-def _owner(entry: Entry, ids: set[str]) -> str:
-    """The longest case id that the entry's starts with, up to a separator. `a_lesion_mask` is no mask of a's brain."""
-    name = entry.id
-    if entry.role == "mask" and "masks" not in (part.lower() for part in entry.path.parts[-3:-1]):
-        return name if name in ids else re.sub(r"(?i)([-_](t1w?|brain|bet))+$", "", name)
-    starts = [name, *(name[: found.start()] for found in reversed(list(re.finditer(r"[-_. ]", name))))]
-    return next((start for start in starts if start in ids), name)
+def _series_around(path: Path, search: Search) -> tuple[Path, Entry, list[Entry]]:
+    """The root, the named series, and its session's other series and files."""
+    series = series_of(absolute(path))
+    folder = series.files[0].parent
+    folders = [folder]
+    if len(search.channels) != 1 and is_series_folder(folder.name, series.description):
+        folders = [sibling for sibling in paths_in(folder.parent) if sibling.is_dir()]
+    others = [other for sibling in folders for other in series_in(sibling) if series.files[0] not in other.files]
+    root = folder.parent
+    entries = series_entries([series, *others], root, search, named=series)
+    named = next(entry for entry in entries if entry.path == series.path)
+    entries.remove(named)
+    beside = [*volumes_among(paths_in(root)), *volumes_among(paths_in(root / "masks"))]
+    entries += [entry_for(file, root, search.channels) for file in beside]
+    return root, named if named.is_image else replace(named, role=UNNAMED), entries
 
 
-def case_from(case_id: str, entries: Sequence[Entry]) -> Case:
-    paths: dict[str, Path] = {}
-    for entry in entries:
-        if paths.setdefault(entry.part, entry.path) != entry.path and entry.is_image:
-            raise Refusal(f"{paths[entry.part]} and {entry.path} are both case {case_id}; keep one, or use a case list")
-    twins = [f"{paths[entry.part]} and {entry.path}" for entry in entries if paths[entry.part] != entry.path]
-    return Case(
-        case_id,
-        images={entry.role: entry.path for entry in sorted(entries, key=lambda entry: entry.role) if entry.is_image},
-        labels={role: paths[role] for role in ("label", "left", "right") if role in paths},
-        mask=paths.get("mask"),
-        fault=f"{twins[0]} play the same part in case {case_id}; keep one, or use a case list" if twins else "",
-    )
+def _nested_bids_cases(folder: Path, root: Path, search: Search) -> list[Case]:
+    """Several data sets may hold a sub-01, so these cases carry their folders' names and give plain outputs."""
+    prefix = "_".join(folder.relative_to(root).parts)
+    cases = bids_cases(folder, search)
+    return [replace(case, id=f"{prefix}_{case.id}", bids_folder=None, bids_stem="") for case in cases]

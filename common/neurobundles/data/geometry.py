@@ -16,6 +16,8 @@ MAX_VOLUMES = 16
 MAX_SHEAR = 1e-3
 SAME_PLACE_MM = 0.05  # a qform's float32 quaternion alone can move a far corner by nearly this
 
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
 Box = tuple[slice, ...]
 
 
@@ -68,11 +70,21 @@ class Grid:
         return bool(np.abs(gaps).max() <= SAME_PLACE_MM)
 
     def __str__(self) -> str:
-        origin = by(self.ras_affine[:3, 3], ", ")
-        return f"{by(self.ras_shape)} voxels of {by(self.spacing_mm)} mm from ({origin})"
+        origin = format_numbers(self.ras_affine[:3, 3], ", ")
+        return f"{format_numbers(self.ras_shape)} voxels of {format_numbers(self.spacing_mm)} mm from ({origin})"
 
 
-def by(numbers: Any, separator: str = "×") -> str:
+@dataclass(frozen=True)
+class Stored:
+    """What a reader found: voxels shaped (x, y, z, volumes) in the file's axis order, in an array of their own."""
+
+    voxels: np.ndarray
+    grid: Grid
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def format_numbers(numbers: Any, separator: str = "×") -> str:
     return separator.join(f"{number:.5g}" for number in numbers)
 
 
@@ -85,12 +97,12 @@ def check_shape(path: Path, shape: Sequence[int]) -> tuple[int, ...]:
     """Return (x, y, z, volumes), or refuse, from the header alone."""
     beyond = [int(side) for side in shape[3:] if side != 1]
     if len(shape) < 3 or min(shape[:3]) < 2 or len(beyond) > 1 or min(shape) < 1:
-        raise Refusal(f"{path}: has shape {by(shape)}, which is not a 3D volume")
+        raise Refusal(f"{path}: has shape {format_numbers(shape)}, which is not a 3D volume")
     sides = (*map(int, shape[:3]), beyond[0] if beyond else 1)
     if sides[3] > MAX_VOLUMES:
-        raise Refusal(f"{path}: has shape {by(shape)}, a series of {sides[3]} volumes and not one scan")
+        raise Refusal(f"{path}: has shape {format_numbers(shape)}, a series of {sides[3]} volumes and not one scan")
     if np.prod(sides, dtype=float) > MAX_VOXELS:
-        raise Refusal(f"{path}: has shape {by(shape)}, more than the limit of {MAX_VOXELS:,} voxels")
+        raise Refusal(f"{path}: has shape {format_numbers(shape)}, more than the limit of {MAX_VOXELS:,} voxels")
     return sides
 
 

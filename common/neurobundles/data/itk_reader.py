@@ -1,5 +1,6 @@
-"""Reading NRRD, MetaImage and DICOM series through ITK, which is imported only when one turns up."""
+"""Reading NRRD and MetaImage. ITK fills in whatever geometry a header lacks, so its text is consulted too."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,66 +8,83 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from .errors import Refusal
-from .geometry import Grid, check_shape
-from .names import ending_of
+from .geometry import LPS_TO_RAS, Grid, Stored, check_shape, format_numbers
+from .itk_loading import open_image, read_voxels
 
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-POSITION, DESCRIPTION = "0020|0032", "0008|103e"
-
-
-def read_with_itk(path: Path) -> tuple[np.ndarray, Grid]:
-    import SimpleITK
-
-    itk: Any = SimpleITK
-    image = _read_series(itk, path) if path.is_dir() else _read_file(itk, path)
-    axes = image.GetDimension()
-    steps = np.reshape(image.GetDirection(), (axes, axes))[:3, :3] * image.GetSpacing()[:3]
-    voxels = itk.GetArrayFromImage(image).T
-    if image.GetNumberOfComponentsPerPixel() > 1:
-        voxels = np.moveaxis(voxels, 0, -1)
-    shape = check_shape(path, voxels.shape)
-    return voxels.reshape(shape), Grid(shape[:3], LPS_TO_RAS @ from_matvec(steps, image.GetOrigin()[:3]))
+MAX_HEADER_BYTES = 1 << 20
+MM_PER_UNIT = {
+    **dict.fromkeys(("", "?", "mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(("um", "µm", "μm", "micron", "micrometer", "micrometre"), 0.001),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(("m", "meter", "metre"), 1000.0),
+}
+# NRRD's anatomical spaces, and what takes ITK's reading of each to RAS. It turns only those without time to LPS.
+NRRD_SPACES = {
+    **dict.fromkeys(("rightanteriorsuperior", "leftanteriorsuperior", "leftposteriorsuperior"), LPS_TO_RAS),
+    **dict.fromkeys(("ras", "las", "lps", "leftposteriorsuperiortime", "lpst"), LPS_TO_RAS),
+    **dict.fromkeys(("rightanteriorsuperiortime", "rast"), np.eye(4)),
+    **dict.fromkeys(("leftanteriorsuperiortime", "last"), np.diag([-1.0, 1.0, 1.0, 1.0])),
+}
 
 
-def _header(itk: Any, path: Path) -> Any:
-    reader = itk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.SetImageIO({".n": "NrrdImageIO", ".m": "MetaImageIO", "": "GDCMImageIO"}[ending_of(path)[:2]])
-    reader.ReadImageInformation()
-    return reader
+def read_with_itk(path: Path) -> Stored:
+    is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr")
+    io = open_image(path, "Nrrd" if is_nrrd else "Meta")
+    sides = [io.GetDimensions(axis) for axis in range(io.GetNumberOfDimensions())]
+    components = io.GetNumberOfComponents()
+    shape = check_shape(path, [*sides, components] if len(sides) > 2 and components > 1 else sides)
+    if max(sides[4:], default=1) > 1:
+        raise Refusal(f"{path}: has shape {format_numbers(sides)}, which is not a 3D volume")
+    if (pixel := io.GetPixelTypeAsString(io.GetPixelType())) in ("rgb", "rgba", "complex"):
+        raise Refusal(f"{path}: holds colours or complex numbers ({pixel}), not intensities")
+    affine, is_guessed = _nrrd_geometry(path, _affine(io)) if is_nrrd else _meta_geometry(path, _affine(io))
+    return Stored(read_voxels(io).reshape(shape), Grid(shape[:3], affine, is_guessed=is_guessed))
 
 
-def _read_file(itk: Any, path: Path) -> Any:
-    reader = _header(itk, path)
-    check_shape(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    return reader.Execute()
+def _affine(io: Any) -> np.ndarray:
+    steps = [np.multiply(io.GetDirection(axis)[:3], io.GetSpacing(axis)) for axis in range(3)]
+    return from_matvec(np.transpose(steps), [io.GetOrigin(axis) for axis in range(3)])
 
 
-def _read_series(itk: Any, folder: Path) -> Any:
-    reader = itk.ImageSeriesReader()
-    series = [reader.GetGDCMSeriesFileNames(str(folder), uid) for uid in reader.GetGDCMSeriesIDs(str(folder))]
-    if len(series) != 1:
-        listed = "; ".join(f"{_description(_header(itk, Path(files[0])))} ({len(files)} files)" for files in series)
-        raise Refusal(f"{folder}: holds {len(series)} DICOM series, and needs exactly one. {listed}")
-    files = series[0]
-    if len(files) == 1:
-        return _read_file(itk, Path(files[0]))
-    headers = [_header(itk, Path(file)) for file in files]
-    check_shape(folder, (*headers[0].GetSize()[:2], len(files), headers[0].GetSize()[2]))
-    _check_slices(folder, headers)
-    reader.SetFileNames(files)
-    return reader.Execute()
+def _nrrd_geometry(path: Path, affine: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The affine to RAS millimetres, and whether its orientation is a guess."""
+    fields = _fields(path, separator=":(?!=)", last_line=r"^\r?$")
+    has_directions = fields.get("spacedirections", "").count("(") >= 3
+    if not has_directions:
+        _require_voxel_size(path, fields.get("spacings", ""))
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits" if has_directions else "units", ""))
+    space = re.sub(r"[- ]", "", fields.get("space", "").lower()) if has_directions else ""
+    return _to_mm(path, units) @ NRRD_SPACES.get(space, LPS_TO_RAS) @ affine, space not in NRRD_SPACES
 
 
-def _description(header: Any) -> str:
-    return str(header.GetMetaData(DESCRIPTION)).strip() if header.HasMetaDataKey(DESCRIPTION) else "unnamed"
+def _meta_geometry(path: Path, affine: np.ndarray) -> tuple[np.ndarray, bool]:
+    fields = _fields(path, separator="[=:]", last_line=r"^\s*ElementDataFile")
+    _require_voxel_size(path, " ".join((fields.get("elementspacing") or fields.get("elementsize", "")).split()[:3]))
+    has_matrix = bool(fields.keys() & {"transformmatrix", "rotation", "orientation"})
+    # MetaIO itself writes an identity matrix when it knows none, and says so with question marks.
+    is_placeholder = fields.get("anatomicalorientation") == "???" and np.allclose(np.sign(affine[:3, :3]), np.eye(3))
+    to_mm = _to_mm(path, [fields.get("distanceunits", "")])
+    return to_mm @ LPS_TO_RAS @ affine, not has_matrix or is_placeholder
 
 
-def _check_slices(folder: Path, headers: list[Any]) -> None:
-    """ITK spreads whatever slices it finds evenly along their normal, so gaps and gantry tilt would pass."""
-    steps = np.diff([header.GetOrigin() for header in headers], axis=0)
-    gaps = steps @ np.reshape(headers[0].GetDirection(), (3, 3))[:, 2]
-    if gaps.min() <= 0 or np.ptp(gaps) > 0.05 * np.median(gaps):
-        raise Refusal(f"{folder}: DICOM slices are missing or repeated: {gaps.min():.3g} to {gaps.max():.3g} mm apart")
-    if gaps.sum() < np.linalg.norm(steps.sum(axis=0)) * np.cos(np.radians(0.5)):
-        raise Refusal(f"{folder}: its DICOM slices are sheared; resample them to a square grid")
+def _fields(path: Path, separator: str, last_line: str) -> dict[str, str]:
+    """The header's values, by their names in lower case and without spaces."""
+    with path.open("rb") as file:
+        text = file.read(MAX_HEADER_BYTES).decode(errors="replace")
+    header = re.split(last_line, text, maxsplit=1, flags=re.MULTILINE)[0]
+    pairs = re.findall(rf"(?m)^([\w \t]+){separator}(.*)$", header)
+    return {"".join(name.lower().split()): value.strip() for name, value in pairs}
+
+
+def _require_voxel_size(path: Path, spacings: str) -> None:
+    sizes = [float(size) for size in spacings.split()]
+    if sum(abs(size) > 0 for size in sizes) < 3:  # NaN marks an axis without one
+        raise Refusal(f"{path}: its header gives no voxel size, so no volume can be measured")
+
+
+def _to_mm(path: Path, units: list[str]) -> np.ndarray:
+    named = [unit.lower().removesuffix("s") for unit in units if unit][:3]
+    scales = {MM_PER_UNIT.get(unit) for unit in named} or {1.0}
+    if len(scales) > 1 or None in scales:
+        raise Refusal(f"{path}: gives its voxel size in {', '.join(units)}, and not in one of m, cm, mm and um")
+    return np.diag([*list(scales) * 3, 1.0])

@@ -1,6 +1,7 @@
 """Label values as users store them, and the class numbers 0, 1, 2, ... that networks use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +13,29 @@ MAX_CLASSES = 254
 MAX_VALUE = 2**31 - 1
 ISEG_CLASSES = {"CSF": 10, "GM": 150, "WM": 250}
 SIDE_CLASSES = {"left": 1, "right": 2}
+IGNORED_CLASS = 255  # the class number of voxels that count in neither loss nor scores
+
+
+@dataclass(frozen=True)
+class LabelScheme:
+    """Which values in label files make each class, in the order of the class numbers from 1."""
+
+    values: Mapping[str, Sequence[int]]
+    others_are_background: bool = False  # if not, any other value is an error
+
+    @classmethod
+    def of(cls, labels: Mapping[str, int | Sequence[int]], others_are_background: bool = False) -> "LabelScheme":
+        lists = {name: [value] if isinstance(value, int) else list(value) for name, value in labels.items()}
+        return cls(lists, others_are_background)
+
+    @property
+    def mask_values(self) -> dict[str, int]:
+        """A merged class is written with the first of its values."""
+        return {name: values[0] for name, values in self.values.items()}
+
+    @property
+    def all_values(self) -> list[int]:
+        return [value for values in self.values.values() for value in values]
 
 
 def read_label(case: Case, reference: Volume, classes: Mapping[str, int] | None = None) -> np.ndarray:
@@ -46,15 +70,24 @@ def count_values(label: np.ndarray) -> dict[int, int]:
     return dict(zip(values.tolist(), counts.tolist(), strict=True))
 
 
-def to_classes(case: Case, label: np.ndarray, classes: Mapping[str, int], others_are_background: bool) -> np.ndarray:
-    """Replace each value by its position in `classes`, counted from 1."""
+def class_numbers(label: np.ndarray, values_by_class: Sequence[Sequence[int]]) -> np.ndarray:
+    """Replace each value by its class's position, counted from 1, and any other by 0."""
     numbers = np.zeros_like(label, dtype=np.uint8)
-    for number, value in enumerate(classes.values(), start=1):
-        numbers[label == value] = number
-    labelled = np.count_nonzero(numbers)
-    if not labelled or (not others_are_background and labelled != np.count_nonzero(label)):
-        raise Refusal(unexpected_values(case, list(count_values(label)), list(classes.values())))
-    _check_sides(case, numbers, list(classes))
+    for number, values in enumerate(values_by_class, start=1):
+        numbers[label == values[0] if len(values) == 1 else np.isin(label, values)] = number
+    return numbers
+
+
+def to_classes(case: Case, label: np.ndarray, scheme: LabelScheme) -> np.ndarray:
+    """The checked class numbers of a case's label values."""
+    numbers = class_numbers(label, list(scheme.values.values()))
+    is_empty = not numbers.any()
+    _check_sides(case, numbers, list(scheme.values))
+    if case.ignore_value is not None and case.ignore_value not in scheme.all_values:
+        numbers[label == case.ignore_value] = IGNORED_CLASS
+    has_strays = not scheme.others_are_background and np.count_nonzero(numbers) != np.count_nonzero(label)
+    if is_empty or has_strays:
+        raise Refusal(unexpected_values(case, list(count_values(label)), scheme.all_values))
     return numbers
 
 
@@ -62,8 +95,11 @@ def unexpected_values(case: Case, found: Sequence[int], expected: Sequence[int])
     path = next(iter(case.labels.values()))
     if not found:
         return f"{path}: the label map is empty"
-    shown = ", ".join(map(str, found[:12])) + (", ..." if len(found) > 12 else "")
-    return f"{path}: found the label values {shown}; expected {', '.join(map(str, expected))} (--labels sets them)"
+    return f"{path}: found the label values {first_few(found)}; expected {first_few(expected)} (--labels sets them)"
+
+
+def first_few(values: Sequence[int]) -> str:
+    return ", ".join(map(str, values[:12])) + (", ..." if len(values) > 12 else "")
 
 
 def sided_pairs(names: Sequence[str]) -> list[tuple[int, int]]:

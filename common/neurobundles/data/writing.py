@@ -17,22 +17,28 @@ def is_analyze(grid: Grid) -> bool:
 
 def files_of(path: Path) -> list[Path]:
     """The files that `write_volume` may make for `path`."""
-    return [path.with_suffix(ending) for ending in (".hdr", ".img", ".mat")] if path.suffix == ".hdr" else [path]
+    return [path.with_suffix(suffix) for suffix in (".hdr", ".img", ".mat")] if path.suffix == ".hdr" else [path]
 
 
 def write_volume(path: Path, voxels: np.ndarray, grid: Grid) -> None:
     """Write `voxels`, in the file order of `grid`, as Analyze if `path` ends in .hdr and as NIfTI otherwise."""
-    if voxels.ndim == 3 and grid.header is not None and np.prod(grid.header.get_data_shape()) == voxels.size:
-        voxels = voxels.reshape(grid.header.get_data_shape(), order="A")  # keeps iSeg's fourth axis of 1
     if path.suffix == ".hdr":
-        _write_analyze(path, voxels, grid)
+        _write_analyze(path, _in_stored_shape(voxels, grid), grid)
     else:
         with replacing(path) as draft:
-            _as_nifti(voxels, grid).to_filename(draft)
+            as_nifti(voxels, grid).to_filename(draft)
 
 
-def _as_nifti(voxels: np.ndarray, grid: Grid) -> Any:
-    source = grid.header
+def _in_stored_shape(voxels: np.ndarray, grid: Grid) -> np.ndarray:
+    """Keeps iSeg's fourth axis of 1."""
+    if voxels.ndim == 3 and grid.header is not None and np.prod(grid.header.get_data_shape()) == voxels.size:
+        return voxels.reshape(grid.header.get_data_shape(), order="A")
+    return voxels
+
+
+def as_nifti(voxels: np.ndarray, grid: Grid) -> Any:
+    """A nibabel image with the geometry of `grid`, and nothing else of its header."""
+    source, voxels = grid.header, _in_stored_shape(voxels, grid)
     kind = nib.Nifti2Image if isinstance(source, nib.Nifti2Header) else nib.Nifti1Image
     image: Any = kind(voxels, None, dtype=voxels.dtype)
     header = image.header

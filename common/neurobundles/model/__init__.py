@@ -1,1 +1,1 @@
-"""Model files: what they say about themselves, where they lie, and building their networks."""
+"""The model file and its metadata."""

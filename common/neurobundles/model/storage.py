@@ -1,4 +1,4 @@
-"""`model.pt`: a flat state dict with one more key, `description`."""
+"""`model.pt`: a flat state dict with one more key, `description`, for its metadata."""
 
 import io
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ import torch
 
 from ..data.errors import Refusal
 from ..data.files import write_bytes
-from .description import Description
+from .metadata import ModelMetadata
 
 MODEL_FILE = "model.pt"
 TRAINING_FOLDER = "training"
-DESCRIPTION_KEY = "description"
+METADATA_KEY = "description"
 
 
 def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
@@ -34,16 +34,16 @@ def load_tensors(path: Path, mapped: bool = False) -> dict[str, Any]:
     return content
 
 
-def save_model(path: Path, weights: Mapping[str, torch.Tensor], description: Description) -> None:
+def save_model(path: Path, weights: Mapping[str, torch.Tensor], metadata: ModelMetadata) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
-    save_tensors(path, {**tensors, DESCRIPTION_KEY: description.as_plain_values()})
+    save_tensors(path, {**tensors, METADATA_KEY: metadata.as_plain_values()})
 
 
-def load_model(path: Path) -> tuple[dict[str, torch.Tensor], Description]:
+def load_model(path: Path) -> tuple[dict[str, torch.Tensor], ModelMetadata]:
     weights = load_tensors(path)
-    description = Description.from_plain_values(weights.pop(DESCRIPTION_KEY, None), path)
-    return weights, description
+    metadata = ModelMetadata.from_plain_values(weights.pop(METADATA_KEY, None), path)
+    return weights, metadata
 
 
-def read_description(path: Path) -> Description:
-    return Description.from_plain_values(load_tensors(path, mapped=True).get(DESCRIPTION_KEY), path)
+def read_metadata(path: Path) -> ModelMetadata:
+    return ModelMetadata.from_plain_values(load_tensors(path, mapped=True).get(METADATA_KEY), path)

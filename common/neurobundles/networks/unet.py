@@ -1,4 +1,4 @@
-"""A U-Net shaped for processors: skips are added, not joined, and the finest level has no batch norm.
+"""A U-Net shaped for CPUs: skips are added, not joined, and the finest level has no batch norm.
 
 On a CPU, joining and normalising narrow full-size maps costs more than the convolutions between them.
 """
@@ -13,13 +13,13 @@ def _convolution(inputs: int, outputs: int, stride: int = 1, normalised: bool = 
     return [convolution, *([nn.BatchNorm3d(outputs)] if normalised else []), nn.ReLU(inplace=True)]
 
 
-class Detour(nn.Module):
+class UNetLevel(nn.Module):
     """Adds to its input what the levels of `widths[1:]`, each on half the grid of the one before, make of it."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
         outer, width = widths[:2]
-        deeper = [Detour(widths[1:])] if len(widths) > 2 else []
+        deeper = [UNetLevel(widths[1:])] if len(widths) > 2 else []
         self.layers = nn.Sequential(
             *_convolution(outer, width, stride=2),
             *_convolution(width, width),
@@ -29,8 +29,8 @@ class Detour(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        detour: Tensor = self.layers(features)
-        return detour.add_(features)
+        deeper_features: Tensor = self.layers(features)
+        return deeper_features.add_(features)
 
 
 def unet(in_channels: int, out_channels: int, widths: Sequence[int]) -> nn.Sequential:
@@ -38,7 +38,7 @@ def unet(in_channels: int, out_channels: int, widths: Sequence[int]) -> nn.Seque
     width = widths[0]
     return nn.Sequential(
         *_convolution(in_channels, width, normalised=False),
-        Detour(widths),
+        UNetLevel(widths),
         *_convolution(width, width, normalised=False),
         nn.Conv3d(width, out_channels, 1),
     )

@@ -1,6 +1,6 @@
-"""The two files that make an output folder a BIDS derivative data set."""
+"""The files that make an output folder a BIDS derivative data set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .. import __version__
@@ -19,3 +19,8 @@ def describe_derivatives(root: Path, classes: Mapping[str, int]) -> None:
     rows = [f"{value}\t{' '.join(name.split()).lstrip('=+-@')}\n" for name, value in classes.items()]
     write_bytes(root / "dseg.tsv", "".join(["index\tname\n", *rows]).encode())
     write_bytes(root / ".bidsignore", b"*.csv\nreport.html\nrun.json\noutdated/\n")
+
+
+def describe_probabilities(sidecar: Path, classes: Sequence[str]) -> None:
+    """BIDS requires the names of a 4D probability map's volumes."""
+    write_json(sidecar, {"LabelMap": ["background", *classes]})

@@ -1,4 +1,4 @@
-"""Overlap and surface distances between a mask and its truth."""
+"""Overlap and surface distances between a mask and its label."""
 
 import math
 from collections.abc import Sequence
@@ -7,25 +7,26 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..data.geometry import bounding_box
+from ..data.labels import IGNORED_CLASS
 
 DISTANCES = ("asd_mm", "hd95_mm", "hd_mm")
 REACH = 12  # voxels
 LOOKS_PER_VOXEL = 30  # of the target; a tree of them costs about as much
 
 
-def compare(predicted: np.ndarray, truth: np.ndarray, spacing_mm: Sequence[float]) -> dict[str, float]:
+def compare(predicted: np.ndarray, label: np.ndarray, spacing_mm: Sequence[float]) -> dict[str, float]:
     """Dice, the wrong voxels, and distances between the centres of the two masks' surface voxels.
 
     `asd_mm` is the mean over both surfaces' voxels, `hd95_mm` the larger of the two one-way 95th percentiles and
     `hd_mm` the maximum. With one mask empty, Dice is 0 and distances are infinite; with both, all are NaN.
     """
-    both, marked, true = (int(np.count_nonzero(mask)) for mask in (predicted & truth, predicted, truth))
+    both, marked, true = (int(np.count_nonzero(mask)) for mask in (predicted & label, predicted, label))
     scores: dict[str, float] = {"false_positives": marked - both, "false_negatives": true - both}
     scores["dice"] = 2 * both / (marked + true) if marked + true else math.nan
     if not (marked and true):
         return scores | dict.fromkeys(DISTANCES, math.inf if marked + true else math.nan)
-    box = bounding_box(predicted | truth)
-    first, second = (np.ascontiguousarray(np.pad(surface_of(mask[box]), REACH)) for mask in (predicted, truth))
+    box = bounding_box(predicted | label)
+    first, second = (np.ascontiguousarray(np.pad(surface_of(mask[box]), REACH)) for mask in (predicted, label))
     ways = [_distances(first, second, spacing_mm), _distances(second, first, spacing_mm)]
     return scores | {
         "asd_mm": float(np.concatenate(ways).mean()),
@@ -35,12 +36,17 @@ def compare(predicted: np.ndarray, truth: np.ndarray, spacing_mm: Sequence[float
 
 
 def compare_classes(
-    predicted: np.ndarray, truth: np.ndarray, names: Sequence[str], spacing_mm: Sequence[float]
+    predicted: np.ndarray, label: np.ndarray, names: Sequence[str], spacing_mm: Sequence[float]
 ) -> dict[str, dict[str, float]]:
-    """`compare` for each class of two arrays of class numbers, of which `truth` is not empty."""
-    box = bounding_box((predicted | truth) > 0)
-    predicted, truth = np.ascontiguousarray(predicted[box]), np.ascontiguousarray(truth[box])
-    return {name: compare(predicted == number, truth == number, spacing_mm) for number, name in enumerate(names, 1)}
+    """`compare` for each class of two arrays of class numbers, of which `label` is not empty.
+
+    Where `label` is `IGNORED_CLASS`, both count as background.
+    """
+    box = bounding_box((predicted | label) > 0)
+    predicted, label = np.ascontiguousarray(predicted[box]), np.ascontiguousarray(label[box])
+    if (is_ignored := label == IGNORED_CLASS).any():
+        predicted, label = predicted * ~is_ignored, label * ~is_ignored
+    return {name: compare(predicted == number, label == number, spacing_mm) for number, name in enumerate(names, 1)}
 
 
 def surface_of(mask: np.ndarray) -> np.ndarray:

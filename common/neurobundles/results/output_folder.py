@@ -1,202 +1,200 @@
-"""`output_dir`: each case's mask and record, and the tables and report over all that it holds."""
+"""`output_dir`: each case's mask and record."""
 
-import hashlib
-import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import __version__
 from ..data.case import Case
-from ..data.errors import Refusal, require_choice
-from ..data.files import checksum, write_bytes, write_json
+from ..data.errors import require_choice
+from ..data.files import checksum, digest_of, write_bytes
+from ..data.items import content_checksum, scan_files
+from ..data.labels import LabelScheme, class_numbers, value_table
 from ..data.names import files_behind
 from ..data.writing import files_of, is_analyze, write_volume
-from ..model.folder import ModelFolder
-from ..settings import Settings
-from ..transforms.brain import Brain
-from ..transforms.restoring import class_probabilities
-from .derivatives import describe_derivatives
+from ..transforms.grids import box_within
+from .derivatives import describe_probabilities
+from .identity import adopt_records, source_of
 from .metrics import compare_classes
+from .paths import ShortPaths
 from .pictures import three_views
-from .provenance import versions
-from .records import Record, Records
-from .report import write_report
-from .tables import summarise, write_metrics, write_summary, write_volumes
+from .records import Record, Records, stamp_of
 
-NOT_PART_OF_THE_RECIPE = ("input", "dataset_dir", "output_dir", "ckpt_dir", "device", "part", "labels", "channels")
+
+@dataclass(frozen=True)
+class Recipe:
+    """What, beside its scan, makes a result."""
+
+    bundle: str
+    channels: Sequence[str]
+    classes: Mapping[str, int]
+    model: str  # checksum of the model's files
+    digest: str  # of the model, the settings, the wiring and the code
+    environment: str  # digest of what only rounds differently
+    provenance: Mapping[str, Any]  # the same for people, as run.json
 
 
 class OutputFolder:
-    def __init__(self, settings: Settings, model: ModelFolder) -> None:
-        self.settings, self.model = settings, model
-        self.records = Records(settings["output_dir"])
-        self.submission = settings.get("submission")
-        if self.submission:
-            require_choice("submission", self.submission, ("iseg",))
+    """`input_root` is the folder that the tables' paths are relative to."""
 
-    def new_record(self, case: Case, is_scored: bool) -> Record:
-        """A record of what `case` would be made from now."""
-        scans = [*case.files_for(self.model.channels), *([case.mask] if case.mask else [])]
-        truth = _digest(_content_of(list(case.labels.values())), self.settings.get("labels")) if is_scored else ""
-        return replace(self.blank_record(case), inputs=_content_of(scans), truth=truth)
+    def __init__(
+        self, path: Path, recipe: Recipe, input_root: Path | None = None, submission: str | None = None
+    ) -> None:
+        self.records, self.recipe = Records(path), recipe
+        self.paths = ShortPaths([input_root, path] if input_root else [path])
+        self.submission = submission and require_choice("submission", submission, ("iseg",))
+
+    def open(self, cases: Sequence[Case]) -> list[Case]:
+        """`cases` with the ids that they have here."""
+        self.records.open()
+        with self.records.lock():
+            return adopt_records(self.records, cases, self.recipe.channels, self._renamed)
 
     def blank_record(self, case: Case) -> Record:
-        return Record(case.id, str(case.path.resolve()), recipe=self._recipe, model=self._model_checksum)
+        recipe, source = self.recipe, source_of(case, self.recipe.channels)
+        sources = [self.paths.of(path) for path in case.images.values()]
+        return Record(
+            case.id,
+            str(source),
+            sources=sources,
+            stamp=stamp_of(source),
+            recipe=recipe.digest,
+            environment=recipe.environment,
+            model=recipe.model,
+        )
 
-    def has_result(self, wanted: Record) -> bool:
-        done = self.records.get(wanted.case)
-        if done is None or done.status == "failed" or (done.inputs, done.recipe) != (wanted.inputs, wanted.recipe):
-            return False
-        return wanted.truth in ("", done.truth) and self.records.is_intact(done)
+    def new_record(self, case: Case, scheme: LabelScheme | None) -> Record:
+        """A record of what `case` would be made from now, and scored against with a `scheme`."""
+        scans, labels = scan_files(case, self.recipe.channels), list(case.labels.values()) if scheme else []
+        files = {path: files_behind(path) if path.exists() else [] for path in [*scans, *labels]}
+        return replace(
+            self.blank_record(case),
+            sources=[name for path, behind in files.items() for name in self._names_of(path, behind)],
+            inputs=checksum(file for path in scans for file in files[path]),
+            truth=digest_of(content_checksum(labels), scheme, case.ignore_value) if scheme else "",
+            scheme=digest_of(scheme) if scheme else "",
+        )
 
-    def require_own_ids(self, cases: Sequence[Case]) -> None:
-        """An id that another scan has used here would lose that scan's results."""
-        for case in cases:
+    def _names_of(self, path: Path, files: Sequence[Path]) -> list[str]:
+        if path.is_dir() or not files:
+            return [self.paths.of(path)]
+        if len(files) > 3:
+            return [f"{self.paths.of(path)} and the {len(files) - 1} other files of its series"]
+        return [self.paths.of(file) for file in files]
+
+    def keeps_result(self, case: Case, wanted: Record) -> bool:
+        """Whether the folder has this result already. If its scan has moved, the record follows."""
+        with self.records.lock(case.id):
             done = self.records.get(case.id)
-            is_other_file = done and done.files and Path(done.source).resolve() != case.path.resolve()
-            if done and is_other_file and Path(done.source).exists() and case.path.exists():  # noqa: SIM102
-                if _content_of([Path(done.source)]) != _content_of([case.path]):
-                    raise Refusal(
-                        f"{self.records.root}: holds case {case.id} from {done.source}, and {case.path} "
-                        "has the same id; name another --output_dir"
-                    )
+            if done is None or done.status == "failed" or wanted.truth not in ("", done.truth):
+                return False
+            is_same = (done.inputs, done.recipe, done.environment) == (wanted.inputs, wanted.recipe, wanted.environment)
+            stem = self.records.name_of(self._stem(case))
+            if not (is_same and all(name.startswith(stem) for name in done.files) and self.records.is_intact(done)):
+                return False
+            sources = wanted.sources if wanted.truth == done.truth or done.source != wanted.source else done.sources
+            if (now := replace(done, source=wanted.source, stamp=wanted.stamp, sources=sources)) != done:
+                self.records.put(now)
+            return True
 
     def save(self, result: Mapping[str, Any], record: Record) -> Record:
-        case, brain = result["case"], result["brain"]
-        mask_path, probability_path = self._paths(case, brain)
-        paths = [*files_of(mask_path), *([probability_path] if self.settings["probabilities"] else [])]
-        earlier = self.records.get(case.id)
-        self.records.require_ours(paths, earlier)
-        names = [self.records.name_of(path) for path in paths]
-        is_other_scan = earlier and earlier.source != record.source and earlier.inputs != record.inputs
-        for name in (earlier.files if earlier else {}).keys() - ([] if is_other_scan else names):
-            self.records.set_aside(name)
-        self.records.put(replace(record, files=dict.fromkeys(names)))  # a kill from here on leaves them ours
-        write_volume(mask_path, result["pred"][0], brain.grid)
-        if self.settings["probabilities"]:
-            write_volume(probability_path, _probability_maps(result), brain.grid)
-        spacing = brain.grid.spacing_mm.tolist()
-        write_bytes(self.records.picture(case.id), three_views(brain.image[0], result["classes"], spacing))
-        remarks = [f"from {self.model.channels[0]} alone"] if self.model.is_narrowed else []
+        """`result` is a case after postprocessing."""
+        case, grid, measured = result["case"], result["grid"], result["result"]
+        mask = result["pred"].as_tensor()[0].cpu().numpy()
+        mask = mask.astype(value_table(self.recipe.classes).dtype, copy=False)
+        values = [[value] for value in self.recipe.classes.values()]
+        box = box_within(result["native_image"], grid.ras_affine)
+        image, spacing = result["native_image"].as_tensor()[0].numpy(), grid.spacing_mm.tolist()
+        picture = three_views(image, class_numbers(grid.to_ras(mask)[box], values), spacing)
         record = replace(
             record,
-            status="flagged" if result["result"]["doubts"] else "ok",
-            notes=[*result["result"]["doubts"], *remarks],
-            files={name: checksum([path]) for name, path in zip(names, paths, strict=True) if path.exists()},
-            volumes_mm3=result["result"]["volumes_mm3"],
-            measures=result["result"]["measures"],
-            metrics=_metrics(result) if "truth" in result else {},
+            status="flagged" if result["warnings"] else "ok",
+            notes=[*result["warnings"], *result["notes"]],
+            volumes_mm3=measured["volumes_mm3"],
+            measures=measured["measures"],
+            voxels=result.get("voxel_digest", ""),
         )
-        self.records.put(record)
+        if "native_label" in result:
+            label = result["native_label"].as_tensor()[0].numpy()
+            predicted = class_numbers(grid.to_ras(mask), values)
+            record.metrics = compare_classes(predicted, label, list(self.recipe.classes), spacing)
+        mask_path, probability_path = self._paths(case, is_analyze(grid))
+        paths = files_of(mask_path)
+        if "probabilities" in result:
+            paths += [probability_path, *([sidecar_of(probability_path)] if case.bids_folder else [])]
+        with self.records.lock(case.id):
+            names = self._claim(paths, record)
+            write_volume(mask_path, mask, grid)
+            if "probabilities" in result:
+                write_volume(probability_path, _probability_maps(result), grid)
+                if case.bids_folder:
+                    describe_probabilities(sidecar_of(probability_path), list(self.recipe.classes))
+            write_bytes(self.records.picture(case.id), picture)
+            record.files = {name: checksum([path]) for name, path in zip(names, paths, strict=True) if path.exists()}
+            self.records.put(record)
         return record
 
-    def save_failure(self, record: Record, cause: str) -> Record:
+    def save_failure(self, case: Case, record: Record, cause: str) -> Record:
         """An earlier mask of the case no longer matches its row, so it is set aside, unless the user has edited it."""
+        with self.records.lock(case.id):
+            earlier = self.records.get(case.id)
+            kept = earlier.files if earlier else {}
+            if earlier and not self.records.edited_files(earlier):
+                for name in kept:
+                    self.records.set_aside(name)
+                kept = {}
+            record = replace(record, status="failed", notes=[self.paths.within(cause, case.files)], files=kept)
+            self.records.put(record)
+        return record
+
+    def _claim(self, paths: list[Path], record: Record) -> list[str]:
+        """Make room for a case's files, and return their names."""
         earlier = self.records.get(record.case)
-        kept = earlier.files if earlier else {}
-        if earlier and self.records.is_intact(earlier):
-            for name in kept:
-                self.records.set_aside(name)
-            kept = {}
-        record = replace(record, status="failed", notes=[cause], files=kept)
-        self.records.put(record)
-        return record
+        self.records.require_ours(paths, earlier)
+        names = [self.records.name_of(path) for path in paths]
+        for name in (earlier.files if earlier else {}).keys() - names:
+            self.records.set_aside(name)
+        unfinished = Record(record.case, record.source, sources=record.sources, inputs=record.inputs)
+        self.records.put(replace(unfinished, files=dict.fromkeys(names)))  # a kill from here on leaves them ours
+        return names
 
-    def write_tables(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
-        """Rewrite the tables and the report from all records, and return the summary of scores."""
-        root, classes, ids = self.records.root, self.model.description.classes, {case.id for case in cases}
-        with self.records.rewriting_tables():
-            # A failed case leaves the table once its scan has been removed.
-            records = [
-                r for r in self.records.all() if r.status != "failed" or r.case in ids or Path(r.source).exists()
-            ]
-            records = [record if record.recipe == self._recipe else _from_another_run(record) for record in records]
-            summary = summarise(records)
-            write_volumes(root / "volumes.csv", records, list(classes))
-            if any(record.metrics or record.truth for record in records):
-                write_metrics(root / "metrics.csv", records)
-                write_summary(root / "summary.csv", summary)
-            else:
-                self.records.set_aside("metrics.csv")
-                self.records.set_aside("summary.csv")
-            if any(case.bids_folder for case in cases):
-                describe_derivatives(root, classes)
-            write_json(root / "run.json", self._provenance)
-            write_report(self.records, records, summary, self._provenance)
-        return summary
+    def _renamed(self, name: str, case: Case) -> str:
+        """What a result's file is called as one of `case`."""
+        found = re.search(r"(_d?seg|_prob(seg)?|-label)(\.[a-z.]+)$", name)
+        if not found:
+            return name
+        mask, probabilities = self._paths(case, is_from_analyze=False)
+        kind = mask if "prob" not in found[1] else probabilities
+        return self.records.name_of(kind).removesuffix(".nii.gz").removesuffix(".hdr") + found[3]
 
-    def _paths(self, case: Case, brain: Brain) -> tuple[Path, Path]:
-        folder = self.records.root
+    def _stem(self, case: Case) -> Path:
+        if case.bids_folder and not self.submission:
+            description = re.sub(r"[^A-Za-z0-9]", "", self.recipe.bundle)
+            return self.records.root / case.bids_folder / f"{case.bids_stem or case.id}_desc-{description}"
+        return self.records.root / case.id
+
+    def _paths(self, case: Case, is_from_analyze: bool) -> tuple[Path, Path]:
         if self.submission:
-            return folder / f"{case.id}-label.hdr", folder / f"{case.id}_prob.nii.gz"
-        if case.bids_folder:
-            stem = (
-                folder
-                / case.bids_folder
-                / f"{case.id}_desc-{Path(self.model.bundle_root).resolve().name.replace('_', '')}"
-            )
-            return Path(f"{stem}_dseg.nii.gz"), Path(f"{stem}_probseg.nii.gz")
-        ending = ".hdr" if is_analyze(brain.grid) else ".nii.gz"
-        return folder / f"{case.id}_seg{ending}", folder / f"{case.id}_prob.nii.gz"
-
-    @cached_property
-    def _model_checksum(self) -> str:
-        return self.model.checksum
-
-    @cached_property
-    def _recipe(self) -> str:
-        settings = self.settings.without(*NOT_PART_OF_THE_RECIPE)
-        if self.model.is_narrowed:
-            settings["channels"] = self.model.channels
-        return _digest(
-            self._model_checksum, {key: value for key, value in settings.items() if value is not None}, __version__
-        )
-
-    @cached_property
-    def _provenance(self) -> dict[str, Any]:
-        return {
-            "bundle": Path(self.model.bundle_root).resolve().name,
-            "model_files": [str(file) for file in self.model.files],
-            "model_sha256": self._model_checksum,
-            "classes": self.model.description.classes,
-            "demo": self.model.description.phantom_size is not None,
-            "settings": self.settings.without("part"),
-            "versions": versions(),
-        }
+            suffixes = "-label.hdr", "_prob.nii.gz"
+        elif case.bids_folder:
+            suffixes = "_dseg.nii.gz", "_probseg.nii.gz"
+        else:
+            suffixes = "_seg.hdr" if is_from_analyze else "_seg.nii.gz", "_prob.nii.gz"
+        return Path(f"{self._stem(case)}{suffixes[0]}"), Path(f"{self._stem(case)}{suffixes[1]}")
 
 
-def _content_of(paths: Sequence[Path]) -> str:
-    return checksum(file for path in paths if path.exists() for file in files_behind(path))
-
-
-def _digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
-
-
-def _from_another_run(record: Record) -> Record:
-    if record.status == "failed":
-        return record
-    note = "made with another model, other settings or another version than the latest run"
-    return replace(record, status="flagged", notes=[*record.notes, note], metrics={}, truth="")
-
-
-def _metrics(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    brain, truth = result["brain"], result["truth"]
-    predicted = np.zeros_like(truth)
-    predicted[brain.box] = result["classes"]
-    return compare_classes(predicted, truth, list(result["result"]["volumes_mm3"]), brain.grid.spacing_mm.tolist())
+def sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(".nii.gz") + ".json")
 
 
 def _probability_maps(result: Mapping[str, Any]) -> np.ndarray:
     """(x, y, z, class) on the input's grid, the background first."""
-    brain, probabilities = result["brain"], result["probabilities"]
-    maps = np.empty((*brain.grid.shape, len(probabilities)), np.float32, order="F")
-    for number, inside in enumerate(class_probabilities(probabilities, brain)):
-        outside = np.float32(number == 0)
-        maps[..., number] = brain.grid.uncrop(np.where(brain.mask, inside.cpu().numpy(), outside), brain.box, outside)
+    grid, probabilities = result["grid"], result["probabilities"]
+    box = box_within(probabilities, grid.ras_affine)
+    maps = np.empty((*grid.shape, len(probabilities)), np.float32, order="F")
+    for number, inside in enumerate(probabilities.as_tensor().numpy()):
+        maps[..., number] = grid.uncrop(inside, box, fill=number == 0)
     return maps

@@ -22,7 +22,8 @@ def colour_of(number: int) -> str:
 
 def three_views(image: np.ndarray, classes: np.ndarray, spacing_mm: Sequence[float]) -> bytes:
     """A JPEG of RAS arrays, zoomed in on the labels, through the slices that hold the most of them."""
-    box = bounding_box(classes > 0, margin=round(MARGIN_MM / min(spacing_mm)))
+    shown = classes > 0 if classes.any() else np.ones(classes.shape, bool)
+    box = bounding_box(shown, margin=round(MARGIN_MM / min(spacing_mm)))
     image, classes = image[box], classes[box]
     low, high = np.quantile(image[::2, ::2, ::2], (0.005, 0.995))
     sheet = Image.new("RGB", (3 * SIDE, SIDE))

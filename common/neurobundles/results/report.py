@@ -9,17 +9,18 @@ from typing import Any
 
 import jinja2
 
-from ..data.files import replacing
 from .pictures import SIDE, colour_of
 from .records import Record, Records
 
 URGENCY = {"failed": 0, "flagged": 1, "ok": 2}
 
 
-def write_report(store: Records, records: Sequence[Record], summary: Sequence[Any], run: Mapping[str, Any]) -> None:
+def write_report(
+    path: Path, store: Records, records: Sequence[Record], summary: Sequence[Any], run: Mapping[str, Any]
+) -> None:
     def picture(record: Record) -> str:
-        path = store.picture(record.case)
-        return base64.b64encode(path.read_bytes()).decode() if record.status != "failed" and path.is_file() else ""
+        file = store.picture(record.case)
+        return base64.b64encode(file.read_bytes()).decode() if record.status != "failed" and file.is_file() else ""
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = lambda value, digits: f"{value:,.{digits}f}" if math.isfinite(value) else "–"
@@ -33,5 +34,4 @@ def write_report(store: Records, records: Sequence[Record], summary: Sequence[An
         colour_of=colour_of,
         side=SIDE,
     )
-    with replacing(store.root / "report.html") as draft:
-        page.dump(str(draft), encoding="utf-8", errors="replace")
+    page.dump(str(path), encoding="utf-8", errors="replace")

@@ -3,47 +3,59 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from ..data.files import write_table
+from ..data.files import csv_bytes
+from ..data.names import printable
 from .metrics import DISTANCES
 from .records import Record
 
 SCORES = ("dice", *DISTANCES)
 COUNTS = ("false_positives", "false_negatives")
+# Our own signs must not be what gives a table a byte-order mark.
+AS_ASCII = str.maketrans({"³": "3", "²": "2", "×": "x", "°": " degrees"})
 
 
-def write_volumes(path: Path, records: Sequence[Record], classes: Sequence[str]) -> None:
+def volumes_csv(records: Sequence[Record], classes: Sequence[str]) -> bytes:
     names = dict.fromkeys([*classes, *(name for record in records for name in record.volumes_mm3)])
     measures = [name for record in records for name in record.measures]
-    columns = list(dict.fromkeys(["case", "status", *(f"{name}_mm3" for name in names), *measures, "model", "notes"]))
+    columns = ["case", "status", *(f"{name}_mm3" for name in names), *measures, "model", "notes", "sources"]
     rows = (
         {
             **record.measures,
             **{f"{name}_mm3": round(volume, 1) for name, volume in record.volumes_mm3.items()},
-            "case": record.case,
+            "case": printable(record.case),
             "status": record.status,
             "model": f"sha256:{record.model[:12]}",
-            "notes": "; ".join(record.notes),
+            "notes": "; ".join(record.notes).translate(AS_ASCII),
+            "sources": "; ".join(map(printable, record.sources)),
         }
         for record in records
     )
-    write_table(path, columns, rows)
+    return csv_bytes(list(dict.fromkeys(columns)), rows)
 
 
-def write_metrics(path: Path, records: Sequence[Record]) -> None:
+def metrics_csv(records: Sequence[Record]) -> bytes:
     rows = (
         {"case": record.case, "split": record.split, "class": name, **{key: round(scores[key], 5) for key in SCORES}}
         for record in records
         for name, scores in record.metrics.items()
     )
-    write_table(path, ["case", "split", "class", *SCORES], rows)
+    return csv_bytes(["case", "split", "class", *SCORES], rows)
 
 
-def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
-    """Means per class over the cases that the model did not train on, by split and, with several folds, by fold."""
+def summary_csv(rows: Sequence[dict[str, Any]]) -> bytes:
+    columns = ["group", "class", "cases", "empty", "dice", "dice_sd", *DISTANCES, *COUNTS, "failed", "unscored"]
+    return csv_bytes(columns, rows)
+
+
+def summarise(records: Sequence[Record], case_count: int) -> list[dict[str, Any]]:
+    """Means per class over the cases that the model did not train on, by split and, with several folds, by fold.
+
+    `failed` counts the cases among them that got no mask and score as an empty one. `unscored` counts those of the
+    command's `case_count` that have no scores; their split is unknown, so every row has the same number.
+    """
     held_out = [record for record in records if record.metrics and record.split != "train"]
     has_folds = len({record.fold for record in held_out} - {None}) > 1
     groups: dict[str, list[Record]] = defaultdict(list)
@@ -51,19 +63,15 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
         groups[record.split].append(record)
         if has_folds and record.fold is not None:
             groups[f"fold {record.fold}"].append(record)
+    unscored = case_count - sum(bool(record.metrics) for record in records)
     rows = []
     for group, members in sorted(groups.items()):
+        shared = {"group": group, "failed": sum(record.status == "failed" for record in members), "unscored": unscored}
         for name in members[0].metrics:
-            rows.append({"group": group, "class": name, **_means([record.metrics[name] for record in members])})
+            rows.append({**shared, "class": name, **_means([record.metrics[name] for record in members])})
         per_case = [_means(list(record.metrics.values())) for record in members]
-        rows.append(
-            {"group": group, "class": "mean", **_means(per_case), "empty": sum(case["empty"] for case in per_case)}
-        )
+        rows.append({**shared, "class": "mean", **_means(per_case), "empty": sum(case["empty"] for case in per_case)})
     return rows
-
-
-def write_summary(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    write_table(path, ["group", "class", "cases", "empty", "dice", "dice_sd", *DISTANCES, *COUNTS], rows)
 
 
 def _means(scores: Sequence[dict[str, float]]) -> dict[str, Any]:

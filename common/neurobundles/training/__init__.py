@@ -1,1 +1,1 @@
-"""Splits, the data check, run folders, schedules and history."""
+"""The data check, the run's folder and the training loop's handlers."""

@@ -1,4 +1,4 @@
-"""The check before training: read every case, list all faults at once, and learn what the data set is like."""
+"""The check before training: read every case, list all errors at once, and learn what the data set is like."""
 
 import logging
 from collections import Counter
@@ -10,47 +10,68 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.case import Case, read_scan
+from ..data.case import Case
 from ..data.errors import Refusal
-from ..data.files import checksum
-from ..data.geometry import by
+from ..data.geometry import format_numbers
+from ..data.items import training_checksum
 from ..data.labels import (
     ISEG_CLASSES,
     MAX_CLASSES,
     SIDE_CLASSES,
+    LabelScheme,
     count_values,
+    first_few,
     read_label,
     to_classes,
     unexpected_values,
 )
-from ..data.names import UNNAMED, files_behind
+from ..data.names import UNNAMED
 from ..data.reading import read_volume
-from ..transforms.brain import extract_brain
-from ..transforms.likeness import judge_pairing, profile_of
+from ..data.scan import Scan, read_scan
+from ..qc.checks import check_pairing
+from ..qc.fingerprint import fingerprint_of, scan_digest
+from ..transforms.grids import box_within
+from ..transforms.preprocessing import z_scored_brain
 
 log = logging.getLogger(__name__)
 
 READERS = min(8, torch.get_num_threads())
+MAX_KEPT_BYTES = 1 << 30  # of scans that wait for preprocessing; any beyond are read again
 
 
 @dataclass(frozen=True)
-class Finding:
-    """What the check saw in one sound case."""
+class CaseStatistics:
+    """What the check saw in one valid case. The counts are of voxels, by label value."""
 
     case: Case
-    profile: dict[str, Any]
+    fingerprint: dict[str, Any]
     digests: list[str]  # by contrast, as a case may come back with any one of them first
     checksum: str
-    voxels_by_value: dict[int, int]
-    brain_voxels_by_value: dict[int, int]
+    counts: dict[int, int]
+    counts_in_brain: dict[int, int]
+    counts_on_left: dict[int, int]
 
-    def class_mm3(self, classes: Mapping[str, int]) -> dict[str, float]:
-        voxel_mm3 = float(np.prod(self.profile["spacing_mm"]))
-        return {name: round(self.voxels_by_value.get(value, 0) * voxel_mm3, 1) for name, value in classes.items()}
+    @property
+    def voxel_mm3(self) -> float:
+        return float(np.prod(self.fingerprint["spacing_mm"]))
 
-    def unlabelled_share(self, classes: Mapping[str, int]) -> float:
-        labelled = sum(self.brain_voxels_by_value.get(value, 0) for value in classes.values())
-        return float(1 - labelled * np.prod(self.profile["spacing_mm"]) / self.profile["brain_mm3"])
+    def class_mm3(self, scheme: LabelScheme) -> dict[str, float]:
+        return {name: round(total(self.counts, values) * self.voxel_mm3, 1) for name, values in scheme.values.items()}
+
+    def unlabelled_share(self, scheme: LabelScheme) -> float:
+        labelled = total(self.counts_in_brain, [*scheme.all_values, self.case.ignore_value])
+        return float(1 - labelled * self.voxel_mm3 / self.fingerprint["brain_mm3"])
+
+
+@dataclass(frozen=True)
+class CheckedData:
+    statistics: list[CaseStatistics]  # in the order of the cases
+    scheme: LabelScheme
+    scans: dict[int, Scan]  # those still in memory, by their case's position
+
+
+def total(counts: Mapping[int, int], values: Sequence[Any]) -> int:
+    return sum(counts.get(value, 0) for value in values)
 
 
 def channels_in(cases: Sequence[Case]) -> list[str]:
@@ -63,98 +84,132 @@ def channels_in(cases: Sequence[Case]) -> list[str]:
     try:
         return ["T1", "T2"] if read_volume(cases[0].path).voxels.shape[3] == 2 else [UNNAMED]
     except Refusal:
-        return [UNNAMED]  # the check itself reports it, with the other faults
+        return [UNNAMED]  # the check itself reports it, with the other errors
 
 
 def check_data(
     cases: Sequence[Case],
     channels: Sequence[str],
-    classes: Mapping[str, int] | None,
-    others_are_background: bool,
-    force: bool,
-) -> tuple[list[Finding], dict[str, int]]:
-    """Findings in the order of `cases`, and the classes, which come from the data if none are given."""
-    named = {name: value for value, name in cases[0].class_names.items() if value}
-    classes = classes or named or (SIDE_CLASSES if all("label" not in case.labels for case in cases) else None)
+    scheme: LabelScheme | None = None,
+    force: bool = False,
+    clip_outliers: bool = True,
+) -> CheckedData:
+    """Without a `scheme`, the classes come from the data."""
+    scheme = scheme or _named_classes(cases)
+    scans: dict[int, Scan] = {}
 
-    def examine(case: Case) -> Finding | str:
+    def examine(position: int) -> CaseStatistics | str:
         try:
-            return _examine(case, channels, classes, others_are_background)
-        except Refusal as fault:
-            return str(fault)
+            scan = _read(cases[position], channels, scheme)
+            statistics = _examine(cases[position], scan, channels, scheme, clip_outliers)
+        except Refusal as error:
+            return str(error)
+        if sum(map(_bytes_of, [scan, *scans.copy().values()])) < MAX_KEPT_BYTES:
+            scans[position] = scan
+        return statistics
 
     with ThreadPoolExecutor(READERS) as pool:
-        results = list(pool.map(examine, cases))
-    findings = [result for result in results if isinstance(result, Finding)]
-    faults = [result for result in results if isinstance(result, str)]
-    classes = dict(classes or _common_classes(findings))
-    faults += _label_faults(findings, classes, others_are_background)
-    faults += [] if force else _content_faults(findings, channels)
-    if faults:
-        raise Refusal(faults[0] if len(faults) == 1 else "\n  ".join([f"The data has {len(faults)} faults:", *faults]))
-    _summarise(findings, channels, classes)
-    return findings, classes
+        results = list(pool.map(examine, range(len(cases))))
+    valid = [result for result in results if isinstance(result, CaseStatistics)]
+    errors = [result for result in results if isinstance(result, str)]
+    scheme = scheme or _common_classes(valid)
+    errors += _label_errors(valid, scheme)
+    errors += [] if force else _content_errors(valid, channels)
+    if errors:
+        raise Refusal(errors[0] if len(errors) == 1 else "\n  ".join([f"The data has {len(errors)} errors:", *errors]))
+    _summarise(valid, channels, scheme)
+    return CheckedData(valid, scheme, scans)
 
 
-def _examine(case: Case, channels: Sequence[str], classes: Mapping[str, int] | None, ignore_others: bool) -> Finding:
+def _named_classes(cases: Sequence[Case]) -> LabelScheme | None:
+    if named := {name: value for value, name in cases[0].class_names.items() if value}:
+        return LabelScheme.of(named)
+    return LabelScheme.of(SIDE_CLASSES) if all("label" not in case.labels for case in cases) else None
+
+
+def _read(case: Case, channels: Sequence[str], scheme: LabelScheme | None) -> Scan:
     scan = read_scan(case, channels)
-    brain, label = extract_brain(scan), read_label(case, scan.reference, classes)
-    counts = count_values(label)
-    if not counts or (not classes and len(counts) > MAX_CLASSES):
-        cause = f"has {len(counts)} values, beyond the limit of {MAX_CLASSES} classes" if counts else "is empty"
-        raise Refusal(f"{next(iter(case.labels.values()))}: the label map {cause}")
-    if classes:
-        to_classes(case, label, classes, ignore_others)
-    inside = count_values(label[brain.box] * brain.mask)
-    values = list(classes.values()) if classes else counts
-    if sum(inside.get(value, 0) for value in values) < 0.5 * sum(counts.get(value, 0) for value in values):
-        raise Refusal(f"{next(iter(case.labels.values()))}: most of its labels lie outside the brain of {brain.path}")
+    for remark in (*scan.warnings, *scan.notes):
+        log.warning("%s: %s", scan.reference.path, remark)
+    return replace(scan, label=read_label(case, scan.reference, scheme.mask_values if scheme else None))
+
+
+def _bytes_of(scan: Scan) -> int:
+    return sum(array.nbytes for array in (*scan.channels, scan.mask, scan.label) if array is not None)
+
+
+def _examine(
+    case: Case, scan: Scan, channels: Sequence[str], scheme: LabelScheme | None, clip_outliers: bool
+) -> CaseStatistics:
+    assert scan.label is not None
+    label_file = next(iter(case.labels.values()))
+    brain = z_scored_brain(case, scan, clip_outliers)
+    counts = {value: count for value, count in count_values(scan.label).items() if value != case.ignore_value}
+    if not counts:
+        raise Refusal(f"{label_file}: the label map is empty")
+    if scheme:
+        to_classes(case, scan.label, scheme)
+    elif len(counts) > MAX_CLASSES:
+        raise Refusal(
+            f"{label_file}: the label map has {len(counts)} values, beyond the limit of {MAX_CLASSES} classes"
+        )
+    cropped = scan.label[box_within(brain["mask"], scan.reference.grid.ras_affine)]
+    in_brain = cropped * brain["mask"].as_tensor()[0].numpy()
+    counts_in_brain, counts_on_left = count_values(in_brain), count_values(in_brain[: len(in_brain) // 2])
+    values = scheme.all_values if scheme else list(counts)
+    if total(counts_in_brain, values) < 0.5 * total(counts, values):
+        raise Refusal(f"{label_file}: most of its labels lie outside the brain of {scan.reference.path}")
     files = [*case.files_for(channels), *case.labels.values(), *([case.mask] if case.mask else [])]
     log.info("%s: %s", case.id, ", ".join(path.name for path in files))
-    content = checksum(file for path in files for file in files_behind(path))
-    digests = [brain.digest, *(extract_brain(replace(scan, channels=[other])).digest for other in scan.channels[1:])]
-    return Finding(case, profile_of(brain), digests, content, counts, inside)
+    alone = (z_scored_brain(case, replace(scan, channels=[other]), clip_outliers) for other in scan.channels[1:])
+    digests = [scan_digest(contrast["image"]) for contrast in (brain, *alone)]
+    checksum = training_checksum(case, channels)
+    return CaseStatistics(case, fingerprint_of(brain), digests, checksum, counts, counts_in_brain, counts_on_left)
 
 
-def _common_classes(findings: Sequence[Finding]) -> dict[str, int]:
+def _common_classes(valid: Sequence[CaseStatistics]) -> LabelScheme:
     """The values that most cases have. One that few have is more likely a slip than a class."""
-    cases_with = Counter(value for finding in findings for value in finding.voxels_by_value)
-    values = sorted(value for value, count in cases_with.items() if count > len(findings) / 2)
-    return (
-        dict(ISEG_CLASSES) if values == list(ISEG_CLASSES.values()) else {f"class_{value}": value for value in values}
-    )
+    cases_with = Counter(value for statistics in valid for value in statistics.counts)
+    values = sorted(value for value, count in cases_with.items() if count > len(valid) / 2)
+    is_iseg = values == list(ISEG_CLASSES.values())
+    return LabelScheme.of(ISEG_CLASSES if is_iseg else {f"class_{value}": value for value in values})
 
 
-def _label_faults(findings: Sequence[Finding], classes: Mapping[str, int], others_are_background: bool) -> list[str]:
-    faults = [
-        unexpected_values(finding.case, list(finding.voxels_by_value), list(classes.values()))
-        for finding in findings
-        if not others_are_background and finding.voxels_by_value.keys() - classes.values()
+def _label_errors(valid: Sequence[CaseStatistics], scheme: LabelScheme) -> list[str]:
+    errors = [
+        unexpected_values(statistics.case, list(statistics.counts), scheme.all_values)
+        for statistics in valid
+        if not scheme.others_are_background and statistics.counts.keys() - scheme.all_values
     ]
-    found = {value for finding in findings for value in finding.voxels_by_value}
-    absent = [f"{value} ({name})" for name, value in classes.items() if findings and value not in found]
-    return faults + (
-        [f"No label file holds the value {' or '.join(absent)}; --labels sets the classes"] if absent else []
-    )
+    found = {value for statistics in valid for value in statistics.counts}
+    absent = [f"{values[0]} ({name})" for name, values in scheme.values.items() if found.isdisjoint(values)]
+    if valid and absent:
+        errors.append(f"No label file holds the value {' or '.join(absent)}; --labels sets the classes")
+    return errors
 
 
-def _content_faults(findings: Sequence[Finding], channels: Sequence[str]) -> list[str]:
-    faults = []
-    first_with: dict[str, Finding] = {}
-    for finding in findings:
-        if (twin := first_with.setdefault(finding.digests[0], finding)) is not finding:
-            faults.append(f"{twin.case.path} and {finding.case.path} are the same scan")
-        others = [other.profile for other in findings[:50] if other is not finding] if len(channels) > 1 else []
-        verdicts = [judge_pairing(finding.profile, [other], channels) for other in others]
-        if len(others) >= 2 and sum(map(bool, verdicts)) > 0.75 * len(others):
-            faults.append(f"{finding.case.path}: {next(filter(None, verdicts))[0]}")
-    return [f"{fault} (--force true accepts it)" for fault in faults]
+def _content_errors(valid: Sequence[CaseStatistics], channels: Sequence[str]) -> list[str]:
+    errors = []
+    first_with: dict[str, CaseStatistics] = {}
+    for statistics in valid:
+        if (twin := first_with.setdefault(statistics.digests[0], statistics)) is not statistics:
+            errors.append(f"{twin.case.path} and {statistics.case.path} are the same scan")
+        others = [other.fingerprint for other in valid[:50] if other is not statistics] if len(channels) > 1 else []
+        objections = [check_pairing(statistics.fingerprint, [other], channels) for other in others]
+        if len(others) >= 2 and sum(map(bool, objections)) > 0.75 * len(others):
+            errors.append(f"{statistics.case.path}: {next(filter(None, objections))[0]}")
+    return [f"{error} (--force true accepts it)" for error in errors]
 
 
-def _summarise(findings: Sequence[Finding], channels: Sequence[str], classes: Mapping[str, int]) -> None:
-    spacings = np.array([finding.profile["spacing_mm"] for finding in findings])
-    sizes = dict.fromkeys([by(spacings.min(axis=0)), by(spacings.max(axis=0))])
-    log.info("%d sound cases with %s; voxels of %s mm", len(findings), ", ".join(channels), " to ".join(sizes))
-    for name, value in classes.items():
-        low, middle, high = np.quantile([finding.class_mm3(classes)[name] for finding in findings], (0, 0.5, 1))
-        log.info("  %s (value %d): median %.0f mm³, from %.0f to %.0f", name, value, middle, low, high)
+def _summarise(valid: Sequence[CaseStatistics], channels: Sequence[str], scheme: LabelScheme) -> None:
+    spacings = np.array([statistics.fingerprint["spacing_mm"] for statistics in valid])
+    sizes = dict.fromkeys([format_numbers(spacings.min(axis=0)), format_numbers(spacings.max(axis=0))])
+    log.info("%d valid cases with %s; voxels of %s mm", len(valid), ", ".join(channels), " to ".join(sizes))
+    volumes = [statistics.class_mm3(scheme) for statistics in valid]
+    for name, values in scheme.values.items():
+        low, middle, high = np.quantile([case[name] for case in volumes], (0, 0.5, 1))
+        merged = f" in masks, merged from {len(values)} values" if len(values) > 1 else ""
+        absent = [value for value in values if not any(value in statistics.counts for statistics in valid)]
+        if absent:
+            log.warning("  No label file holds %s, of the values of %s", first_few(absent), name)
+        log.info("  %s (value %d%s): median %.0f mm³, from %.0f to %.0f", name, values[0], merged, middle, low, high)

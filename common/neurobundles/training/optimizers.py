@@ -58,8 +58,7 @@ def make_optimizer(
     for parameter_name, parameter in network.named_parameters():
         by_rate[learning_rate * getattr(network, "relative_rate", lambda _: 1.0)(parameter_name)].append(parameter)
     groups: Sequence[Any] = [
-        {"params": parameters, "lr": rate, "initial_lr": rate, "weight_decay": weight_decay}
-        for rate, parameters in by_rate.items()
+        {"params": parameters, "lr": rate, "weight_decay": weight_decay} for rate, parameters in by_rate.items()
     ]
     fused = next(network.parameters()).device.type in ("cpu", "cuda")
     if require_choice("optimizer_name", name, ("muon", "adamw", "adam", "sgd", "adadelta")) == "adadelta":

@@ -1,19 +1,16 @@
-"""The learning rate over a run, and the rules that end it."""
+"""The learning rate over a run, and the rule that may end it early."""
 
 import math
-import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from ignite.engine import Events
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-from ..data.errors import Refusal, require_choice
-from . import ranks
-from .job import Job
-from .stepping import Trainee
+from ..data.errors import require_choice
+from .budget import Budget
 
 WARM_UP = 0.03
-LAST_STEPS_SECONDS = 30  # or a sixth of a short budget: the last validation, the inferer's settings and saving
+GENTLE_STEPS = 50
 SHAPES: dict[str, Callable[[float], float]] = {
     "constant": lambda fraction: 1.0,
     "quarters": lambda fraction: 0.1 ** min(int(fraction * 4), 3),
@@ -21,80 +18,35 @@ SHAPES: dict[str, Callable[[float], float]] = {
 }
 
 
-def finish(engine: Any, job: Job) -> None:
-    job.progress.done = True
-    engine.state.max_epochs = engine.state.epoch
+class BudgetLR(LambdaLR):
+    """Follows a run's `Budget`, so it fits a time limit too.
 
-
-class Schedule:
-    """Runs from 0 to 1 with the steps or with the time budget, whichever is further on, and then ends the run.
-
-    From `freeze_norm_at` on, batch norm uses its running statistics, so the weights settle on those of inference.
+    With `starts_gently` the rate also rises over the first steps, however short the run: a fresh optimiser's first
+    steps are as large for trained weights as for random ones.
     """
 
-    def __init__(self, job: Job, trainee: Trainee, shape: str, freeze_norm_at: float = 1.0) -> None:
-        self.job, self.trainee, self.freeze_norm_at = job, trainee, freeze_norm_at
+    def __init__(
+        self, optimizer: Optimizer, budget: Budget, shape: str = "linear", starts_gently: bool = False
+    ) -> None:
+        self.budget, self.starts_gently = budget, starts_gently
         self.shape = SHAPES[require_choice("schedule", shape, SHAPES)]
-        self._zero = 0.0
+        super().__init__(optimizer, lambda _: self.factor())
 
-    def attach(self, engine: Any) -> None:
-        engine.add_event_handler(Events.STARTED, self._start)
-        engine.add_event_handler(Events.ITERATION_STARTED, self._set_rate)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
+    def factor(self) -> float:
+        factor = self.shape(self.budget.fraction)
+        return min(factor, (self.budget.step + 1) / GENTLE_STEPS) if self.starts_gently else factor
 
-    def _start(self, engine: Any) -> None:
-        progress, minutes = self.job.progress, self.job.max_minutes
-        engine.data_loader.batch(0)  # reads the data, which is not training time
-        if minutes and progress.budget_seconds is None:
-            left = minutes * 60 - min(LAST_STEPS_SECONDS, minutes * 10) - (time.monotonic() - self.job.started)
-            progress.budget_seconds = ranks.from_all(max(left, minutes * 30))[0]
-        self._zero = time.monotonic() - progress.seconds
-
-    def _set_rate(self, engine: Any) -> None:
-        fraction = self.job.progress.fraction
-        self.trainee.norm_is_frozen = fraction >= self.freeze_norm_at
-        for group in engine.optimizer.param_groups:
-            group["lr"] = group["initial_lr"] * self.shape(fraction)
-
-    def _advance(self, engine: Any) -> None:
-        state, progress = engine.state, self.job.progress
-        seconds, losses = zip(
-            *ranks.from_all((time.monotonic() - self._zero, state.output["loss"].item())), strict=True
-        )
-        if not math.isfinite(sum(losses)):
-            raise Refusal(
-                f"The loss is {sum(losses)} at step {state.iteration}. The last good weights stay in "
-                f"{self.job.folder.work}; try a lower --learning_rate in a new --ckpt_dir"
-            )
-        progress.losses.append(sum(losses) / len(losses))
-        progress.seconds = seconds[0]
-        by_time = progress.seconds / progress.budget_seconds if progress.budget_seconds else 0.0
-        progress.fraction = min(max(state.iteration / (state.max_epochs * state.epoch_length), by_time), 1.0)
-        if progress.fraction == 1:
-            finish(engine, self.job)
-            engine.terminate_epoch()
+    def catch_up(self) -> None:
+        """Set the rate for a budget that was restored."""
+        for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+            group["lr"] = rate * self.factor()
 
 
-class PatienceDoubling:
-    """Lai's (2015) stop: each validation error that beats the best by over 1% lets the run last twice as long."""
-
-    def __init__(self, job: Job, enabled: bool = True) -> None:
-        self.job, self.enabled = job, enabled
-
-    def attach(self, engine: Any) -> None:
-        if self.enabled:
-            engine.add_event_handler(Events.EPOCH_COMPLETED, self._check)
-
-    def _check(self, engine: Any) -> None:
-        errors = [(row["step"], 1 - row["score"]) for row in self.job.progress.scored]
-        if errors and errors[-1][0] >= last_step_allowed(errors):
-            finish(engine, self.job)
-
-
-def last_step_allowed(errors: list[tuple[int, float]]) -> int:
+def is_out_of_patience(accuracies: Sequence[tuple[int, float]]) -> bool:
+    """Lai's (2015) stop, for (step, accuracy): each error that beats the best by over 1% doubles the steps allowed."""
     best, allowed = math.inf, 0
-    for step, error in errors:
-        if error < 0.99 * best:
+    for step, accuracy in accuracies:
+        if 1 - accuracy < 0.99 * best:
             allowed = 2 * step
-        best = min(best, error)
-    return allowed
+        best = min(best, 1 - accuracy)
+    return bool(accuracies) and accuracies[-1][0] >= allowed

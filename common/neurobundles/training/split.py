@@ -1,59 +1,15 @@
 """Dividing labelled cases by subject."""
 
-import atexit
-import logging
 import re
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..data.case import Case
 from ..data.errors import Refusal
-from ..data.finding import as_items, find_cases, labelled
 from ..data.names import subject_of
-from ..data.phantoms import Phantom, write_phantoms
-from ..settings import Settings
-
-log = logging.getLogger(__name__)
 
 FOLDS = 5
-TRAINING_PHANTOMS = range(1, 11)
-
-
-class Split:
-    """The cases of `dataset_dir`, or phantoms without one. Nothing is listed until a part is asked for."""
-
-    def __init__(self, settings: Settings, phantom: Callable[[int, int], Phantom]) -> None:
-        self.settings, self.phantom = settings, phantom
-
-    @property
-    def train(self) -> list[dict[str, Any]]:
-        return as_items(self._parts[0])
-
-    @property
-    def val(self) -> list[dict[str, Any]]:
-        return as_items(self._parts[1])
-
-    @property
-    def test(self) -> list[dict[str, Any]]:
-        return as_items(self._parts[2])
-
-    @cached_property
-    def _parts(self) -> list[list[Case]]:
-        source = self.settings["dataset_dir"]
-        if source is None:
-            log.info("No --dataset_dir was given, so this run trains a demo model on generated phantoms.")
-            source = Path(tempfile.mkdtemp(prefix="phantoms-"))
-            atexit.register(shutil.rmtree, source, ignore_errors=True)
-            write_phantoms(self.phantom, source, TRAINING_PHANTOMS, self.settings["phantom_size"])
-        cases = labelled(find_cases(source, self.settings["channels"] or ()), source)
-        keys = ("seed", "fold", "val_cases", "test_cases", "val_fraction", "test_fraction")
-        return split_cases(cases, **{key: self.settings[key] for key in keys})
 
 
 def split_cases(
@@ -95,6 +51,8 @@ def _named(cases: Sequence[Case], setting: str, names: Sequence[str] | None) -> 
         found = {subject_of(case.id) for case in cases if name in (case.id, subject_of(case.id))}
         if not found and name.isdecimal():
             found = {subject_of(case.id) for case in cases if re.search(rf"(?<!\d)0*{int(name)}$", case.id)}
+        if not found:  # an id from before it named the subject's folders
+            found = {subject_of(case.id) for case in cases if f"_{name}_" in f"_{case.id}_"}
         if len(found) != 1:
             examples = ", ".join(case.id for case in cases[:3])
             raise Refusal(f"--{setting}: {name!r} is not the id of one labelled case; the ids are like {examples}")

@@ -1,1 +1,1 @@
-"""Dictionary transforms and samplers."""
+"""Preprocessing, postprocessing and augmentation."""

@@ -1,60 +1,127 @@
-"""Random changes of pose, anatomy and scanner, for (channel, R, A, S) tensors. All chance comes from `rng`."""
+"""Training batches as other scanners would give them.
 
-from collections.abc import Sequence
+Batches are (sample, contrast, R, A, S), z-scored within the brain. The host draws a few numbers from `rng`, and all
+work on voxels happens on the batch's device.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn import functional as F
 
-from .fields import Frame
-from .region import resample
-
-
-def smooth_noise(rng: np.random.Generator, channels: int, knots: int, shape: Sequence[int]) -> Tensor:
-    return resample(torch.from_numpy(rng.standard_normal((channels, *[knots] * 3), np.float32)), shape)
+BIAS_KNOT_MM = 50
+LEAST_MEAN = 2.0  # sigmas above no signal; scans that were saved z-scored would otherwise have none
+SAME_AS_EMPTY = 1e-3
+Change = Callable[[Tensor, Tensor, np.random.Generator], Tensor]
 
 
-def moved(frame: Frame, rng: np.random.Generator, degrees: float, shift_mm: float, zoom: float) -> Frame:
-    """Turned, shifted and scaled by normal amounts of these deviations, and mirrored half of the time."""
-    turn = Rotation.from_rotvec(np.radians(rng.normal(0, degrees, 3))).as_matrix()
-    stretch = np.exp(rng.normal(0, zoom) + rng.normal(0, zoom / 2, 3)) * (rng.choice((-1, 1)), 1, 1)
-    return Frame(frame.centre + rng.normal(0, shift_mm, 3), frame.axes @ turn * stretch)
+def along_axes(volumes: Tensor, matrices: Sequence[np.ndarray]) -> Tensor:
+    """Apply a matrix (sample, contrast, new side, old side) along each axis in turn."""
+    for matrix in matrices:
+        sides = volumes.shape[3:]
+        volumes = (volumes.flatten(3).mT @ volumes.new_tensor(matrix).mT).unflatten(2, sides)
+    return volumes
 
 
-def warped(points: Tensor, rng: np.random.Generator, mm: float) -> Tensor:
-    return points + rng.uniform(0, mm) * smooth_noise(rng, 3, 4, points.shape[:3]).permute(1, 2, 3, 0)
+def _weights(
+    distances: np.ndarray, width: np.ndarray | float, kernel: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    weights = kernel(np.abs(distances) / width)
+    return np.asarray(weights / weights.sum(-1, keepdims=True).clip(1e-9))
 
 
-def blurred(image: Tensor) -> Tensor:
-    """By a quarter, a half and a quarter along each axis."""
-    image = F.pad(image[None], (1,) * 6, mode="replicate")[0]
-    for axis in (1, 2, 3):
-        length = image.shape[axis] - 2
-        image = (image.narrow(axis, 0, length) + image.narrow(axis, 2, length)).add_(
-            image.narrow(axis, 1, length), alpha=2
-        )
-    return image / 64
+def _bell(distance: np.ndarray) -> np.ndarray:
+    return np.where(distance < 4, np.exp(-(distance.clip(max=4) ** 2) / 2), 0)
 
 
-def thick_voxels(image: Tensor, factors: Sequence[float]) -> Tensor:
-    """As if scanned with voxels that many times longer, and interpolated back."""
-    return resample(
-        resample(image, np.round(np.divide(image.shape[1:], factors)).astype(int).tolist()), image.shape[1:]
-    )
+def _tent(distance: np.ndarray) -> np.ndarray:
+    return np.asarray((1 - distance).clip(0))
 
 
-def rescanned(image: Tensor, rng: np.random.Generator, bias: float, noise: float) -> Tensor:
-    """With a bias field, another contrast curve and noise. `image` is not negative, and near 1 in white matter."""
-    image = image.clamp_min(0) * (rng.uniform(0, bias) * smooth_noise(rng, 1, 3, image.shape[1:])).exp()
-    grain = torch.from_numpy(rng.standard_normal(tuple(image.shape), np.float32))
-    return (image ** float(np.exp(rng.normal(0, 0.2))) + noise * rng.random() ** 2 * grain).abs()
+def resolution_matrix(side: int, blur: np.ndarray, thickness: np.ndarray, phase: np.ndarray) -> np.ndarray:
+    """Blur by a sigma, average slices of a thickness (both in voxels), and interpolate linearly between them."""
+    blur, thickness, phase = (values[..., None, None] for values in (blur, thickness, phase))
+    voxels = np.arange(side)
+    slices = (np.arange(side + 1)[:, None] - phase) * thickness
+    apart = slices.clip(0, side - 1) - voxels
+    averaged = _weights(apart, 1, lambda distance: ((thickness + 1) / 2 - distance).clip(0, 1))
+    spread = _weights(voxels[:, None] - slices.swapaxes(-1, -2), thickness, _tent)
+    return np.asarray(spread @ averaged @ _weights(voxels[:, None] - voxels, blur.clip(0.01), _bell))
 
 
-def shrunk(image: Tensor, inside: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Atrophy: the rim of the structure that `inside` marks turns into fluid, above it more than below."""
-    depth = blurred(blurred(inside.roll(-int(rng.integers(0, 3)), 3)))
-    left = inside * ((depth - rng.uniform(0.4, 0.65)) * 5 + 0.5).clamp(0, 1)
-    fluid = rng.uniform(0.15, 0.5) * (image * inside).sum() / inside.sum().clamp_min(1)
-    return torch.lerp(image, fluid, inside - left), left
+class ScannerEffects:
+    """Changes each sample's resolution, contrast, bias field and noise, each by its own chance.
+
+    Blur and thickness are in the model's voxels. Empty space stays empty, as in a scan whose skull was removed last.
+    """
+
+    def __init__(self, spacing_mm: Sequence[float], chance: float = 0.3) -> None:
+        self.spacing_mm, self.chance = spacing_mm, chance
+
+    def __call__(self, images: Tensor, empty: Tensor, rng: np.random.Generator) -> Tensor:
+        """`empty` (sample, contrast) is the value of empty space. Changes `images` in place."""
+        changes: tuple[Change, ...] = (self.coarser, self.other_contrast, self.biased, self.noisier)
+        chosen = rng.random((len(images), len(changes))) < self.chance
+        rows = np.flatnonzero(chosen.any(1))
+        if not len(rows):
+            return images
+        empty = empty[rows][..., None, None, None]
+        changed, mean = images[rows].contiguous(), (-empty).clamp_min(LEAST_MEAN)
+        is_empty = (changed[:, :1] - empty[:, :1]).abs_() < SAME_AS_EMPTY
+        for change, is_chosen in zip(changes, chosen[rows].T, strict=True):
+            if is_chosen.all():
+                changed = change(changed, mean, rng)
+            elif len(some := np.flatnonzero(is_chosen)):
+                changed[some] = change(changed[some], mean[some], rng)
+        # A changed scan has another mean and sigma, by which inference would z-score it.
+        scale, shift = (_each(values, changed) for values in rng.normal(0, 0.1, (2, *changed.shape[:2])))
+        images[rows] = torch.where(is_empty, empty, changed).mul_(scale.exp()).add_(shift)
+        return images
+
+    def coarser(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
+        """Each contrast is blurred, has thick slices across one axis, or both."""
+        shape = (3, *images.shape[:2])
+        kind = rng.integers(3, size=shape[1:])
+        blur = np.broadcast_to(rng.uniform(0.3, 1.0, shape[1:]) * (kind != 0), shape)
+        is_thick = (np.arange(3)[:, None, None] == rng.integers(3, size=shape[1:])) & (kind != 1)
+        thickness, phase = np.where(is_thick, rng.uniform(1.2, 3, shape), 1), rng.random(shape) * is_thick
+        return along_axes(images, list(map(resolution_matrix, images.shape[2:], blur, thickness, phase)))
+
+    def other_contrast(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
+        """A gamma curve through the brain's mean, with a slope of 1 there."""
+        gamma = _each(np.exp(rng.uniform(-0.6, 0.6, images.shape[:2])), images)
+        curved = images.div_(mean).add_(1).clamp_min_(1e-3).log_().mul_(gamma).exp_()
+        return curved.sub_(1).mul_(mean / gamma)
+
+    def biased(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
+        """Multiplied by a smooth field, and shrunk by as much as that field widens a whole brain's sigma."""
+        matrices = []
+        for side, mm in zip(images.shape[2:], self.spacing_mm, strict=True):
+            places = np.arange(side)[:, None] * mm / BIAS_KNOT_MM + rng.random((*images.shape[:2], 1, 1))
+            weights = _bell(np.abs(places - np.arange(-1, side * mm / BIAS_KNOT_MM + 3)) / 0.7)
+            matrices.append(weights / np.linalg.norm(weights, axis=-1, keepdims=True))
+        strength = _each(rng.uniform(0, 0.18, images.shape[:2]), images)
+        knots = images.new_tensor(rng.standard_normal((*images.shape[:2], *(matrix.shape[-1] for matrix in matrices))))
+        field = along_axes(knots * strength, matrices).exp_()
+        return images.add_(mean).mul_(field).sub_(mean).mul_((1 + (mean * strength) ** 2).rsqrt())
+
+    def noisier(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
+        grain = torch.empty_like(images).normal_(generator=_generator(images.device, rng))
+        return images.addcmul_(grain, _each(rng.uniform(0, 0.4, images.shape[:2]), images))
+
+
+def _each(values: np.ndarray, images: Tensor) -> Tensor:
+    """One value for each sample and contrast."""
+    return images.new_tensor(values)[..., None, None, None]
+
+
+def _generator(device: torch.device, rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(int(rng.integers(2**63)))
+
+
+def without_a_contrast(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor:
+    """By `chance`, a sample keeps one contrast alone. The others are 0 throughout, as inference gives them."""
+    count, contrasts = images.shape[:2]
+    kept = (rng.random((count, 1)) >= chance) | (np.arange(contrasts) == rng.integers(contrasts, size=(count, 1)))
+    return images if kept.all() else images.mul_(_each(kept, images))

@@ -1,79 +1,48 @@
-"""From a scan to its brain: finding it, cropping to it and z-scoring it."""
-
-import hashlib
-from dataclasses import dataclass
-from pathlib import Path
+"""Finding the brain in a scan, and z-scoring a contrast within it."""
 
 import numpy as np
-from scipy import ndimage
 
-from ..data.case import Scan
-from ..data.errors import Refusal
-from ..data.geometry import Box, Grid, bounding_box
+from ..data.geometry import bounding_box
+from .components import large_components
 
 SAMPLE = 200_000
 
 
-@dataclass(frozen=True)
-class Brain:
-    """The brain's box of a scan, in RAS order, at the scan's own voxel size."""
-
-    path: Path
-    grid: Grid
-    box: Box
-    mask: np.ndarray
-    image: np.ndarray  # (contrast, R, A, S), z-scored within the mask
-    background: np.ndarray  # per contrast, the z-score of an empty voxel, which all outside the mask have
-
-    @property
-    def digest(self) -> str:
-        """Recognises the same scan under another name, format, axis order or intensity scale."""
-        return hashlib.sha256(np.packbits(self.image[0, ::2, ::2, ::2] > 0).tobytes()).hexdigest()[:16]
-
-
-def extract_brain(scan: Scan) -> Brain:
-    """The brain is the user's mask or else where the first contrast is not empty."""
-    levels, noises = zip(*(empty_level(channel) for channel in scan.channels), strict=True)
-    whole = scan.mask if scan.mask is not None else _not_empty(scan.channels[0], levels[0], noises[0])
-    box = bounding_box(whole)
-    mask = np.ascontiguousarray(whole[box])
-    if min(mask.shape) < 3:
-        raise Refusal(
-            f"{scan.reference.path}: holds next to nothing, {np.count_nonzero(mask)} voxels that are not empty"
-        )
-    image = np.empty((len(levels), *mask.shape), np.float32)
-    for target, channel in zip(image, scan.channels, strict=True):
-        target[...] = channel[box]
-    background = [
-        _z_score(channel, mask, level, scan.reference.path) for channel, level in zip(image, levels, strict=True)
-    ]
-    return Brain(scan.reference.path, scan.reference.grid, box, mask, image, np.array(background, np.float32))
-
-
-def thinned(values: np.ndarray) -> np.ndarray:
+def subsample(values: np.ndarray) -> np.ndarray:
     """Enough evenly spread values for quantiles and moments."""
     return values[:: max(1, len(values) // SAMPLE) | 1]
 
 
 def empty_level(channel: np.ndarray) -> tuple[float, float]:
-    """The value of empty space and how far it strays: both 0 unless the volume's faces show otherwise."""
+    """The value of no signal, and how far empty space strays from it if it can be told from tissue by that."""
     faces = np.concatenate([np.moveaxis(channel, axis, 0)[end].ravel() for axis in range(3) for end in (0, -1)])
-    level = float(np.median(faces))
-    noise = 9 * float(np.median(np.abs(faces - np.float32(level))))  # six deviations
-    if noise == 0:
-        return level, 0.0
-    contrast = float(np.quantile(channel[::3, ::3, ::3], 0.995)) - level
-    return (level, noise) if noise < 0.05 * contrast else (0.0, 0.0)
+    median = float(np.median(faces))
+    spread = float(np.median(np.abs(faces - np.float32(median))))
+    if spread == 0:
+        return median, 0.0
+    contrast = float(np.quantile(channel[::3, ::3, ::3], 0.995)) - median
+    noise = 9 * spread  # six sigmas
+    if noise < 0.05 * contrast:
+        return median, noise
+    return _level_of_noisy_air(faces, median, spread, contrast), 0.0
 
 
-def _not_empty(channel: np.ndarray, level: float, noise: float) -> np.ndarray:
+def _level_of_noisy_air(faces: np.ndarray, median: float, spread: float, contrast: float) -> float:
+    """No signal is 0, unless the scan was shifted, as z-scoring does. Then the floor of its air's noise tells."""
+    measured = faces[faces != 0] if median > 0 else faces  # reslicing fills with 0, whatever the air has
+    floor = float(measured.min())
+    is_air = median - floor < 0.35 * contrast  # a crop has tissue on its faces, which says nothing
+    is_shifted = median < -spread or floor > 0.05 * contrast
+    if not (is_air and is_shifted):
+        return 0.0
+    # Noise in a magnitude image ends sharply at no signal. Noise that has no such end lies around it.
+    ends_sharply = median - floor < 4.5 * spread or np.mean(measured == measured.min()) > 0.001
+    return floor if ends_sharply else median
+
+
+def not_empty(channel: np.ndarray, level: float, noise: float) -> np.ndarray:
     mask = np.abs(channel - np.float32(level)) > noise if noise else channel != channel.dtype.type(level)
-    if noise or _has_strays(mask):
-        blobs, _ = ndimage.label(mask)
-        sizes = np.bincount(blobs.ravel())
-        sizes[0] = 0
-        mask = (sizes >= max(0.01 * sizes.max(), 1))[blobs]
-    return np.asarray(mask)
+    return large_components(mask, least_share=0.01) if noise or _has_strays(mask) else np.asarray(mask)
 
 
 def _has_strays(mask: np.ndarray) -> bool:
@@ -82,16 +51,20 @@ def _has_strays(mask: np.ndarray) -> bool:
     return not all(inside.any(axis=others).all() for others in ((1, 2), (0, 2), (0, 1)))
 
 
-def _z_score(channel: np.ndarray, mask: np.ndarray, level: float, path: Path) -> float:
-    """In place, with the brain's mean and deviation, after clipping voxels far beyond all others."""
-    values = thinned(channel[mask]).astype(np.float64)
+def z_score(channel: np.ndarray, mask: np.ndarray, level: float, clip_outliers: bool) -> float:
+    """In place, by the mean and sigma within `mask`. All outside it becomes the z-score of `level`, which is returned.
+
+    `clip_outliers` first clips the voxels that lie far beyond all others.
+    """
+    values = subsample(channel[mask]).astype(np.float64)
     low, high = np.quantile(values, (0.001, 0.999))
     if low == high:
-        raise Refusal(f"{path}: a contrast of this case has the one value {low:g} throughout the brain")
-    bounds = low - (high - low) / 2, high + (high - low) / 2
+        raise ValueError(f"a contrast of this case has the one value {low:g} throughout the brain")
+    reach = (high - low) / 2 if clip_outliers else np.inf
+    bounds = low - reach, high + reach
     values = np.clip(values, *bounds)
-    mean, deviation = values.mean(), values.std()
+    mean, sigma = values.mean(), values.std()
     # In double precision, so that a rescaled scan gives the very same numbers and not a voxel of its mask differs.
     for plane, inside in zip(channel, mask, strict=True):
-        plane[...] = (np.where(inside, np.clip(plane.astype(np.float64), *bounds), level) - mean) / deviation
-    return float((level - mean) / deviation)
+        plane[...] = (np.where(inside, np.clip(plane.astype(np.float64), *bounds), level) - mean) / sigma
+    return float((level - mean) / sigma)

@@ -1,1 +1,0 @@
-"""Inferers, batches of cases, and the choice of device and precision."""

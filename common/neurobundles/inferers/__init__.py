@@ -1,0 +1,1 @@
+"""Inferers that know where the brain is."""

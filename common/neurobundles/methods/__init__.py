@@ -1,0 +1,1 @@
+"""What only one method needs. No method imports another."""

@@ -1,0 +1,1 @@
+"""3D-DenseSeg (Bui, Shin and Moon 2017)."""

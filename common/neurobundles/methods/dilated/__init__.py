@@ -1,0 +1,1 @@
+"""The dilated triplanar network (Moeskops and Pluim 2017)."""

@@ -1,0 +1,1 @@
+"""The ready hippocampus model: a cascade of two U-Nets."""

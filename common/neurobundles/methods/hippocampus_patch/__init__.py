@@ -1,0 +1,1 @@
+"""The hippocampus patch CNNs (Lai 2015)."""

@@ -1,0 +1,1 @@
+"""Quality control: checks of a scan and of its result against the training scans."""

@@ -1,0 +1,1 @@
+"""Training batches, drawn on the training device."""

@@ -1,0 +1,69 @@
+"""The first step of preprocessing: from a case's files to MetaTensors."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from ..data.items import as_case
+from ..data.labels import LabelScheme, read_label, to_classes
+from ..data.scan import Scan, read_scan
+
+
+class LoadScand(MapTransform):
+    """Read `channels` of an item's case into `image`, in RAS order and in the file's own data type.
+
+    It adds `mask` if the case has a brain mask, and `label` (class numbers) if this transform or the item has a
+    `label_scheme`. `grid` is the input file's own, and `warnings` and `notes` collect what later steps have to say.
+    `voxel_digest` recognises the scan in another format. An item with a `scan` has been read already.
+    `has_sides` tells whether left and right matter.
+    """
+
+    def __init__(
+        self, channels: Sequence[str], label_scheme: LabelScheme | None = None, has_sides: bool = False
+    ) -> None:
+        super().__init__("image")
+        self.channels, self.label_scheme, self.has_sides = list(channels), label_scheme, has_sides
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        case, item = as_case(data, self.channels), dict(data)
+        scan: Scan = item.pop("scan", None) or read_scan(case, self.channels)
+        scheme = item.pop("label_scheme", self.label_scheme)
+        grid = scan.reference.grid
+        meta = {
+            "filename_or_obj": str(scan.reference.path),
+            "original_affine": grid.affine,
+            "original_channel_dim": 0,
+            "spatial_shape": np.array(grid.shape),
+        }
+
+        def as_volume(channels: Sequence[np.ndarray]) -> MetaTensor:
+            return MetaTensor(_stacked(channels), affine=torch.from_numpy(grid.ras_affine), meta=dict(meta))
+
+        item.pop("label", None)
+        item |= {"case": case, "grid": grid, "image": as_volume(scan.channels)}
+        item |= {"warnings": list(scan.warnings), "notes": list(scan.notes)}
+        item["voxel_digest"] = hashlib.sha256(scan.channels[0][::3, ::3, ::3].astype(np.float32).tobytes()).hexdigest()
+        if grid.is_guessed and self.has_sides:
+            item["warnings"].append("its file stores no orientation, so left and right are a guess")
+        if scan.mask is not None:
+            item["mask"] = as_volume([scan.mask])
+        if scheme:
+            values = read_label(case, scan.reference, scheme.mask_values) if scan.label is None else scan.label
+            item["label"] = as_volume([to_classes(case, values, scheme)])
+        return item
+
+
+def _stacked(channels: Sequence[np.ndarray]) -> torch.Tensor:
+    """Keeps the first channel's order in memory, as transposing a whole head takes longer than reading it."""
+    order = np.argsort(-np.abs(channels[0].strides), kind="stable")
+    dtype = np.result_type(*channels)
+    stored = np.empty((len(channels), *np.take(channels[0].shape, order)), dtype)
+    stack = stored.transpose(0, *(1 + np.argsort(order)))
+    for target, channel in zip(stack, channels, strict=True):
+        target[...] = channel
+    return torch.from_numpy(stack)
