@@ -147,7 +147,10 @@ validate:
     device: "@device"
     seed: 0
     is_validation: true
-  dataloader: {_target_: neurobundles.sampling.batches.FixedBatches, sampler: "@validate#sampler", count: "@val_batches"}
+  dataloader:
+    _target_: neurobundles.sampling.batches.FixedBatches
+    sampler: "@validate#sampler"
+    count: $@val_batches if @plan.val else max(@val_batches // 5, 1)  # training cases only show a collapse
   inferer: {_target_: SimpleInferer}
   postprocessing: null
   key_metric:

@@ -139,7 +139,10 @@ validate:
     views: $@network.views
     device: "@device"
     seed: 0
-  dataloader: {_target_: neurobundles.sampling.batches.FixedBatches, sampler: "@validate#sampler", count: "@val_batches"}
+  dataloader:
+    _target_: neurobundles.sampling.batches.FixedBatches
+    sampler: "@validate#sampler"
+    count: $@val_batches if @plan.val else max(@val_batches // 5, 1)  # training cases only show a collapse
   inferer: {_target_: SimpleInferer}
   postprocessing: {_target_: neurobundles.methods.hippocampus_patch.calibration.patches_as_volume, _mode_: callable}
   key_metric:

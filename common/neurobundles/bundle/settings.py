@@ -1,6 +1,5 @@
-"""The settings at the top of a config: their typed values, and refusing keys that would do nothing."""
+"""The settings at the top of a config, as typed values."""
 
-import difflib
 import json
 import logging
 import re
@@ -8,20 +7,19 @@ import time
 from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
-from pydoc import locate
 from typing import Any
 
 import yaml
-from monai.bundle import ConfigItem, ConfigParser
+from monai.bundle import ConfigItem
 
 from ..data.errors import Refusal
 from . import setting_types
 from .invocation import Invocation
+from .keys import check_fixed_parts, check_unused_keys
 from .wiring import Wiring
 
 log = logging.getLogger(__name__)
 
-MONAI_KEYS = ("_meta_", "tracking_uri", "experiment_name", "run_name", "output_dir", "save_execute_config")
 CONFIGS = ("train.yaml", "inference.yaml", "evaluate.yaml")
 
 
@@ -41,8 +39,12 @@ class Settings:
         self.resources: list[Any] = []  # what must live as long as the run
         self.started = time.monotonic()
         _refuse_repeated_classes(invocation)
-        self._check_keys()
-        self._check_fixed_parts(stock)
+        others = [stock_config(bundle_root, name) for name in CONFIGS if name != config]
+        other_settings = {key for other in others for key in defaults_in(other)}
+        check_unused_keys(self.wiring, invocation, others, other_settings)
+        check_fixed_parts(self.wiring)
+        for key in sorted(self.changed & set(self.wiring.idle_settings)):
+            log.warning("--%s has no effect, as the part that used it was replaced.", key)
 
     def __getattr__(self, key: str) -> Any:
         if key in vars(self).get("values", ()):
@@ -73,14 +75,10 @@ class Settings:
             value = parser.get_parsed_content(key)
         elif convert in setting_types.TAKEN_AS_TYPED:
             given = self.invocation.overrides | (self.invocation.typed or {})
-            # The parser has made `::` of every `#`, of which paths hold far more.
-            value = (
-                given[key]
-                if given.get(key) is not None
-                else value.replace("::", "#")
-                if isinstance(value, str)
-                else value
-            )
+            if given.get(key) is not None:
+                value = given[key]
+            elif isinstance(value, str):
+                value = value.replace("::", "#")  # the parser has made `::` of every `#`, of which paths hold far more
         if value is None or (default is None and str(value) in ("null", "None")):
             if default is not None and key != "channels":
                 raise Refusal(f"--{key} needs a value, such as {default}")
@@ -89,48 +87,6 @@ class Settings:
             return convert(value) if convert else value  # a copy of a bundle may have settings of its own
         except ValueError as error:
             raise Refusal(f"--{key} is {value!r}, but must be {error}") from error
-
-    def _check_keys(self) -> None:
-        """MONAI accepts any key. An overlay may carry those of the bundle's other configs; the command line may not."""
-        wiring, others = self.wiring, [stock_config(self.bundle_root, name) for name in CONFIGS if name != self.config]
-        typed = {
-            key.lstrip("+").replace("::", "#") for key in self.invocation.overrides if self.invocation.is_command_line
-        }
-        other_settings = {key for config in others for key in defaults_in(config)}
-        for_others = []
-        for key in wiring.unused_changes:
-            top, *nested = key.split("#")
-            is_typed = any(f"{key}#".startswith(f"{one}#") for one in typed)
-            is_of_others = any("#".join([top, *nested[:1]]) in ConfigParser(config) for config in others)
-            is_of_others |= bool(nested) and top not in ("train", "validate") and any(top in one for one in others)
-            if (top in MONAI_KEYS and not (is_typed and top in other_settings)) or _is_import(wiring.config.get(key)):
-                continue
-            if not is_typed and (is_of_others or wiring.is_referred_to(key)):
-                for_others += (
-                    [] if top in other_settings else ["#".join([top, *nested[: top in ("train", "validate")]])]
-                )
-                continue
-            siblings = [f"{top}#{name}" for name in wiring.stock.get(top, ())] if nested else list(self.values)
-            nearest = difflib.get_close_matches(key, siblings, n=1, cutoff=0.6 if is_typed else 0.88)
-            if is_typed or nested or nearest:
-                hint = f"did you mean --{nearest[0]}?" if nearest else f"they are: {', '.join(siblings)}"
-                raise Refusal(f"--{key} is not a setting of this config; {hint}")
-            log.warning("%s has no effect, as nothing refers to it.", key)
-        if for_others:
-            log.info("Left to the bundle's other configs: %s", ", ".join(dict.fromkeys(for_others)))
-        for key in sorted(self.changed & set(wiring.idle_settings)):
-            log.warning("--%s has no effect, as the part that used it was replaced.", key)
-
-    def _check_fixed_parts(self, stock: Mapping[str, Any]) -> None:
-        """A part that the method needs may get other arguments, or be a subclass, but be nothing else."""
-        for key, reason in stock.get("fixed_parts", {}).items():
-            if self.wiring.config.get(key) == self.wiring.stock.get(key):
-                continue
-            own = self.wiring.stock.get("architecture" if key == "network_def" and "architecture" in stock else key)
-            needed = locate(own.get("_target_", "")) if isinstance(own, dict) else None
-            found = locate(str(self.wiring.target_of(key)))
-            if not (isinstance(needed, type) and isinstance(found, type) and issubclass(found, needed)):
-                raise Refusal(f"{key} cannot be replaced in this bundle: {reason}")
 
 
 def stock_config(bundle_root: str | Path, config: str) -> dict[str, Any]:
@@ -141,11 +97,6 @@ def stock_config(bundle_root: str | Path, config: str) -> dict[str, Any]:
 def defaults_in(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings stand above `bundle_root`."""
     return dict(takewhile(lambda item: item[0] != "bundle_root", config.items()))
-
-
-def _is_import(value: Any) -> bool:
-    values = value if isinstance(value, list) else [value]
-    return bool(values) and all(str(one).startswith(("$import ", "$from ")) for one in values)
 
 
 def _refuse_repeated_classes(invocation: Invocation) -> None:
