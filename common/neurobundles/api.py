@@ -22,8 +22,8 @@ from .data.in_memory import scan_of
 from .data.labels import value_table
 from .data.writing import as_nifti
 from .exporting import bundle_folder, config_files
+from .model.folder import network_of
 from .model.metadata import ModelMetadata
-from .networks.ensemble import Ensemble
 
 PathLike = str | os.PathLike[str]
 OF_COMMANDS_ONLY = ("input", "dataset_dir", "output_dir", "part", "probabilities", "submission")
@@ -63,8 +63,7 @@ class Model:
     @property
     def network(self) -> nn.Module:
         """The trained network in evaluation mode, or an `Ensemble` of the folds'."""
-        networks = [fold.network for fold in self._segmenter.folds]
-        return networks[0] if len(networks) == 1 else Ensemble(networks).eval()
+        return network_of(self._segmenter.folds)
 
     def segment(self, scan: Any) -> Segmentation:
         """`scan` is a path, a nibabel image or a MetaTensor, or a dictionary of them by contrast and `mask`.
@@ -89,7 +88,7 @@ class Model:
     def _item_of(self, scan: Any) -> dict[str, Any]:
         if not isinstance(scan, str | os.PathLike):
             case, read = scan_of(scan, self._segmenter.model.channels)
-            return {"case": case, "scan": read}
+            return {"case": case, "scans": [read]}
         cases = self._cohort.find(Path(scan).expanduser())
         self._cohort.skipped.clear()
         if len(cases) > 1:

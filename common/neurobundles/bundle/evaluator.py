@@ -16,10 +16,11 @@ from monai.transforms import apply_transform
 from ..data.case import Case
 from ..data.errors import Refusal, cause_of
 from ..data.items import as_items
-from ..data.labels import IGNORED_CLASS, class_numbers
+from ..data.labels import class_numbers
 from ..results.metrics import compare_classes
 from ..results.records import Record
 from ..results.writer import ResultWriter
+from ..training.validation import one_hot_pair
 from ..transforms.loading import LoadScand
 from ..transforms.preprocessing import CropBraind, ZScored
 from .cohort import Cohort
@@ -134,13 +135,9 @@ class CaseEvaluator(Evaluator):
     def _further_scores(self, result: Result) -> dict[str, float]:
         values = [[value] for value in self.segmenter.model.metadata.classes.values()]
         predicted = class_numbers(result["grid"].to_ras(result["pred"].as_tensor()[0].numpy()), values)
-        label = result["native_label"].as_tensor()[0].numpy()
-        numbers = np.arange(len(values) + 1).reshape(-1, 1, 1, 1)
-        pred, label = (
-            torch.from_numpy(classes * (label != IGNORED_CLASS) == numbers) for classes in (predicted, label)
-        )
-        scorer = Engine(lambda _, pair: [pair])
+        pair = one_hot_pair(torch.from_numpy(predicted)[None], result["native_label"].as_tensor(), len(values) + 1)
+        scorer = Engine(lambda _, batch: [batch])
         for name, metric in self.key_metric.items():
             metric.attach(scorer, name)
-        metrics = scorer.run([{"pred": pred.float().contiguous(), "label": label.float().contiguous()}]).metrics
+        metrics = scorer.run([pair]).metrics
         return {name: round(float(metrics[name]), 5) for name in self.key_metric}

@@ -1,6 +1,6 @@
 """A config's network, inferer and postprocessing on one preprocessed case."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from monai.data import MetaTensor
@@ -10,8 +10,7 @@ from monai.transforms import Compose
 from torch import nn
 
 from ..data.errors import Refusal
-from ..model.folder import Fold, ModelFolder, folds_for
-from ..networks.ensemble import Ensemble
+from ..model.folder import Fold, ModelFolder, folds_for, network_of
 from ..qc.fingerprint import scan_digest
 from ..qc.transforms import MeasureVolumesd
 from ..transforms.grids import placed_like
@@ -32,8 +31,8 @@ class Segmenter:
         self.model, self.device, self.inferer = model, settings.device, inferer
         self.keeps_probabilities = settings.probabilities
         self.folds = model.load_folds(network, settings.device)
-        _require_wiring_of_training(settings, model)
         added = settings.wiring.added_transforms("preprocessing")
+        _require_wiring_of_training(settings, model, added)
         untrained = [step["name"] for step in added if step not in model.metadata.added_transforms]
         self.warnings = [f"the model was not trained with {', '.join(untrained)}"] if untrained else []
         self.postprocessing: Step = postprocessing or Compose()
@@ -46,7 +45,7 @@ class Segmenter:
 
     def __call__(self, case: Mapping[str, Any], folds: list[Fold]) -> dict[str, Any]:
         """The case with its mask in `pred`, and its volumes in `result`."""
-        network = folds[0].network if len(folds) == 1 else Ensemble([fold.network for fold in folds]).eval()
+        network = network_of(folds)
         with eval_mode(network):
             pred = self.inferer(case["image"][None].to(self.device), network)[0]
         pred = pred if isinstance(pred, MetaTensor) else placed_like(pred, case["image"])
@@ -60,10 +59,10 @@ class Segmenter:
         return result
 
 
-def _require_wiring_of_training(settings: Settings, model: ModelFolder) -> None:
+def _require_wiring_of_training(settings: Settings, model: ModelFolder, added: Sequence[Mapping[str, Any]]) -> None:
     metadata, wiring, source = model.metadata, settings.wiring, model.files[0]
     advice = "give the overlay that it was trained with"
-    present = iter(wiring.added_transforms("preprocessing"))
+    present = iter(added)
     for transform in metadata.added_transforms:
         if transform not in present:  # which also takes them in their order
             raise Refusal(f"{source}: was trained with {transform['name']} {transform['arguments']}; {advice}")

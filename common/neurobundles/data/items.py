@@ -43,5 +43,9 @@ def content_checksum(paths: Iterable[Path]) -> str:
     return checksum(file for path in paths if path.exists() for file in files_behind(path))
 
 
+def training_files(case: Case, channels: Sequence[str]) -> list[Path]:
+    return [*case.files_for(channels), *case.labels.values(), *([case.mask] if case.mask else [])]
+
+
 def training_checksum(case: Case, channels: Sequence[str]) -> str:
-    return content_checksum([*case.files_for(channels), *case.labels.values(), *([case.mask] if case.mask else [])])
+    return content_checksum(training_files(case, channels))

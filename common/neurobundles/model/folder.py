@@ -11,6 +11,7 @@ from torch import nn
 from ..data.errors import Refusal
 from ..data.files import checksum
 from ..data.names import contrast_name
+from ..networks.ensemble import Ensemble
 from .loading import Architecture, load_into, load_network
 from .metadata import ModelMetadata
 from .storage import MODEL_FILE, TRAINING_FOLDER, read_metadata
@@ -137,6 +138,10 @@ class ModelFolder:
         pairs = zip(networks, self.files, strict=True)
         self._folds = [Fold(trained.to(device), read_metadata(file)) for trained, file in pairs]
         return self._folds
+
+
+def network_of(folds: Sequence[Fold]) -> nn.Module:
+    return folds[0].network if len(folds) == 1 else Ensemble([fold.network for fold in folds]).eval()
 
 
 def folds_for(folds: Sequence[Fold], digest: str) -> tuple[list[Fold], str]:

@@ -18,7 +18,9 @@ def load_network(architecture: Architecture, path: Path) -> nn.Module:
     """The trained network of a model file whose architecture is one of ours."""
     weights, metadata = load_model(path)
     require_architecture(architecture.__name__, metadata, path)
-    with torch.device("meta"):  # drawing a hundred million weights only to replace them takes a second
+    # Drawing a hundred million weights only to replace them takes a second; loading the meta device, a third of one.
+    is_large = sum(tensor.numel() for tensor in weights.values()) > 2e7
+    with torch.device("meta") if is_large else torch.random.fork_rng([]):
         network = architecture(**metadata.network_arguments)
     require_fit(network, weights, path)
     network.load_state_dict(weights, assign=True)

@@ -77,7 +77,7 @@ def _voxel_counts(data: Mapping[str, Any], values: Sequence[int]) -> list[int]:
             f"the shape {tuple(pred.shape)} from {affine_of(pred)[:3, 3].round(1).tolist()}"
         )
     mask = pred.as_tensor()[0].cpu().numpy()
-    labelled = mask[bounding_box(mask != 0)] if mask.any() else mask[:0]
+    labelled = mask[bounding_box(mask)] if mask.any() else mask[:0]
     counts = [np.count_nonzero(labelled == value) for value in values]
     if sum(counts) != np.count_nonzero(labelled):
         raise Refusal(f"{source_of(data)}: postprocessing left other values in the mask than the model's {values}")

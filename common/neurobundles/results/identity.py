@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 NewName = Callable[[str, Case], str]  # what a result's file is called once it is that case's
 
 
-def source_of(case: Case, channels: Sequence[str]) -> Path:
+def first_file_of(case: Case, channels: Sequence[str]) -> Path:
     """The first file that is read for `case`."""
     with suppress(Refusal):
         return absolute(case.files_for(channels)[0])
@@ -58,7 +58,7 @@ def _match(records: dict[str, Record], cases: Sequence[Case], channels: Sequence
     """Each case's record, by the case's id. Surer signs come first."""
     owned: dict[str, Record] = {}
     free = dict(records)
-    files = {case.id: {path.resolve() for path in (source_of(case, channels), *case.files)} for case in cases}
+    files = {case.id: {path.resolve() for path in (first_file_of(case, channels), *case.files)} for case in cases}
 
     def claim(
         candidates: Collection[Record], key_of_record: Callable[[Record], object], key: Callable[[Case], object]
@@ -72,7 +72,9 @@ def _match(records: dict[str, Record], cases: Sequence[Case], channels: Sequence
         own_file = [record for record in candidates if Path(record.source).resolve() in files.get(record.case, ())]
         claim(own_file, lambda record: record.case, lambda case: case.id)
         claim(
-            candidates, lambda record: Path(record.source).resolve(), lambda case: source_of(case, channels).resolve()
+            candidates,
+            lambda record: Path(record.source).resolve(),
+            lambda case: first_file_of(case, channels).resolve(),
         )
 
     claim_by_file([record for record in records.values() if record.is_in_place])
@@ -86,7 +88,7 @@ def _match(records: dict[str, Record], cases: Sequence[Case], channels: Sequence
 
 def _keeps_id(record: Record, case: Case, channels: Sequence[str]) -> bool:
     """Unless the scan was renamed: an id that only has more or fewer folders in front comes from another root."""
-    earlier, source = Path(record.source), source_of(case, channels)
+    earlier, source = Path(record.source), first_file_of(case, channels)
     shorter, longer = sorted((record.case, case.id), key=len)
     is_from_another_root = earlier.name == source.name and longer.endswith(f"_{shorter}")
     return not case.id_is_given and (earlier.resolve() == source.resolve() or is_from_another_root)
@@ -131,7 +133,7 @@ def _survivors(store: Records, twins: list[Record], ids_in_use: Collection[str])
 
 def _require_free_id(store: Records, record: Record, case: Case, channels: Sequence[str]) -> None:
     """Two scans that both exist cannot share an id."""
-    earlier, source = Path(record.source), source_of(case, channels)
+    earlier, source = Path(record.source), first_file_of(case, channels)
     if not (record.files and earlier.exists() and source.exists()) or earlier == source:
         return
     is_copy = content_checksum([earlier]) == content_checksum([source]) or record.inputs == _content_of(case, channels)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -46,7 +47,12 @@ def compare_classes(
     predicted, label = np.ascontiguousarray(predicted[box]), np.ascontiguousarray(label[box])
     if (is_ignored := label == IGNORED_CLASS).any():
         predicted, label = predicted * ~is_ignored, label * ~is_ignored
-    return {name: compare(predicted == number, label == number, spacing_mm) for number, name in enumerate(names, 1)}
+
+    def scores_of(number: int) -> dict[str, float]:
+        return compare(predicted == number, label == number, spacing_mm)
+
+    with ThreadPoolExecutor(2) as pool:  # more would only add to the memory, as the next case runs meanwhile
+        return dict(zip(names, pool.map(scores_of, range(1, len(names) + 1)), strict=True))
 
 
 def surface_of(mask: np.ndarray) -> np.ndarray:

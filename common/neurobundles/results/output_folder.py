@@ -17,7 +17,7 @@ from ..data.names import files_behind
 from ..data.writing import files_of, is_analyze, write_volume
 from ..transforms.grids import box_within
 from .derivatives import describe_probabilities
-from .identity import adopt_records, source_of
+from .identity import adopt_records, first_file_of
 from .metrics import compare_classes
 from .paths import ShortPaths
 from .pictures import three_views
@@ -54,7 +54,7 @@ class OutputFolder:
             return adopt_records(self.records, cases, self.recipe.channels, self._renamed)
 
     def blank_record(self, case: Case) -> Record:
-        recipe, source = self.recipe, source_of(case, self.recipe.channels)
+        recipe, source = self.recipe, first_file_of(case, self.recipe.channels)
         sources = [self.paths.of(path) for path in case.images.values()]
         return Record(
             case.id,

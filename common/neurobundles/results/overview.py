@@ -29,7 +29,8 @@ def write_overview(output: OutputFolder, cases: Sequence[Case], scheme: LabelSch
         records = sorted(without_doubles(store, ids), key=lambda record: natural_order(record.case))
         rows = _with_copies_noted([row for record in records if (row := _as_shown(output, record, ids))], ids)
         if is_scored:  # another part of a divided run may still have scores by other labels
-            rows = [row if row.scheme == digest_of(scheme) else replace(row, metrics={}, truth="") for row in rows]
+            wanted = digest_of(scheme)
+            rows = [row if row.scheme == wanted else replace(row, metrics={}, truth="") for row in rows]
         own = [row for row in rows if row.case in ids]
         summary = summarise(own, len(ids)) if is_scored or any(row.metrics for row in own) else []
         if waiting := len(ids) - sum(row.recipe == recipe.digest for row in own):

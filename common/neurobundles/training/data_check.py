@@ -13,7 +13,7 @@ import torch
 from ..data.case import Case
 from ..data.errors import Refusal
 from ..data.geometry import format_numbers
-from ..data.items import training_checksum
+from ..data.items import training_checksum, training_files
 from ..data.labels import (
     ISEG_CLASSES,
     MAX_CLASSES,
@@ -159,8 +159,7 @@ def _examine(
     values = scheme.all_values if scheme else list(counts)
     if total(counts_in_brain, values) < 0.5 * total(counts, values):
         raise Refusal(f"{label_file}: most of its labels lie outside the brain of {scan.reference.path}")
-    files = [*case.files_for(channels), *case.labels.values(), *([case.mask] if case.mask else [])]
-    log.info("%s: %s", case.id, ", ".join(path.name for path in files))
+    log.info("%s: %s", case.id, ", ".join(path.name for path in training_files(case, channels)))
     alone = (z_scored_brain(case, replace(scan, channels=[other]), clip_outliers) for other in scan.channels[1:])
     digests = [scan_digest(contrast["image"]) for contrast in (brain, *alone)]
     checksum = training_checksum(case, channels)

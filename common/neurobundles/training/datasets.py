@@ -55,7 +55,8 @@ class PreprocessedCases(Dataset):
             return list(with_progress(pool.map(self._preprocessed, self.data), "preprocessing", len(self)))
 
     def _preprocessed(self, item: Any) -> dict[str, Any]:
-        case: Any = apply_transform(self.transform, {**item, "scan": self.scans.pop(id(item), None)})
+        scans = [self.scans.pop(id(item))] if id(item) in self.scans else []
+        case: Any = apply_transform(self.transform, {**item, "scans": scans})
         return {key: case[key] for key in self.keys if key in case}
 
 

@@ -117,6 +117,11 @@ class OneHotPaird(MapTransform):
         highest, predicted = logits.max(0, keepdim=True)
         if not highest.sum().isfinite():
             raise Refusal("The network's output is not finite in validation; lower --learning_rate")
-        is_ignored, numbers = label == IGNORED_CLASS, torch.arange(len(logits), device=label.device).view(-1, 1, 1, 1)
-        pred, label = (classes.masked_fill(is_ignored, 0) == numbers for classes in (predicted, label))
-        return {**data, "pred": pred.float(), "label": label.float()}
+        return {**data, **one_hot_pair(predicted, label, len(logits))}
+
+
+def one_hot_pair(predicted: torch.Tensor, label: torch.Tensor, count: int) -> dict[str, torch.Tensor]:
+    """From class numbers shaped (1, R, A, S)."""
+    is_ignored, numbers = label == IGNORED_CLASS, torch.arange(count, device=label.device).view(-1, 1, 1, 1)
+    pair = {"pred": predicted, "label": label}
+    return {key: (classes.masked_fill(is_ignored, 0) == numbers).float().contiguous() for key, classes in pair.items()}

@@ -19,8 +19,8 @@ class LoadScand(MapTransform):
 
     It adds `mask` if the case has a brain mask, and `label` (class numbers) if this transform or the item has a
     `label_scheme`. `grid` is the input file's own, and `warnings` and `notes` collect what later steps have to say.
-    `voxel_digest` recognises the scan in another format. An item with a `scan` has been read already.
-    `has_sides` tells whether left and right matter.
+    `voxel_digest` recognises the scan in another format. `has_sides` tells whether left and right matter.
+    A scan that has been read already is taken out of the item's list `scans`, so that later steps can free it.
     """
 
     def __init__(
@@ -31,7 +31,8 @@ class LoadScand(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         case, item = as_case(data, self.channels), dict(data)
-        scan: Scan = item.pop("scan", None) or read_scan(case, self.channels)
+        handed = item.pop("scans", None)
+        scan: Scan = handed.pop() if handed else read_scan(case, self.channels)
         scheme = item.pop("label_scheme", self.label_scheme)
         grid = scan.reference.grid
         meta = {
@@ -60,6 +61,8 @@ class LoadScand(MapTransform):
 
 def _stacked(channels: Sequence[np.ndarray]) -> torch.Tensor:
     """Keeps the first channel's order in memory, as transposing a whole head takes longer than reading it."""
+    if len(channels) == 1 and min(channels[0].strides) > 0 and channels[0].flags.writeable:
+        return torch.from_numpy(channels[0])[None]
     order = np.argsort(-np.abs(channels[0].strides), kind="stable")
     dtype = np.result_type(*channels)
     stored = np.empty((len(channels), *np.take(channels[0].shape, order)), dtype)

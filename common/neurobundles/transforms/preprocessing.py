@@ -85,7 +85,7 @@ class ZScored(MapTransform):
 
 def z_scored_brain(case: Case, scan: Scan, clip_outliers: bool) -> dict[str, Any]:
     """What preprocessing makes of a scan before the model's grid, which is what fingerprints and digests are of."""
-    return ZScored(clip_outliers)(CropBraind()(LoadScand([])({"case": case, "scan": scan})))
+    return ZScored(clip_outliers)(CropBraind()(LoadScand([])({"case": case, "scans": [scan]})))
 
 
 class ToModelGridd(MapTransform):

@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
+from ...data.items import Items
 from ...inferers.windows import WindowInferer
 from ...model.metadata import ModelMetadata
 from ...networks.dense3d import DenseSeg
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 DICE_TOLERANCE = 0.002
 SIDES = (160, 128, 96, 64)  # of the middles that are scored; a cube of the first holds more than the largest window
 WINDOWS = (128, 96, 64)
-Cases = Sequence[Mapping[str, Any]]
 
 
 class ChooseWindow(Calibration):
@@ -66,7 +65,7 @@ class ChooseWindow(Calibration):
         log.info("Inference will take small windows, which are slower, as no larger ones were found to keep the Dice")
         return metadata.with_calibration(**small)
 
-    def _affordable_cases(self, network: nn.Module, deadline: float) -> tuple[Cases, float]:
+    def _affordable_cases(self, network: nn.Module, deadline: float) -> tuple[Items, float]:
         """As much of the cases' middles as there is time for, and the seconds that one pass over them takes."""
         seconds_per_window = 0.0
         if math.isfinite(deadline):
@@ -85,7 +84,7 @@ class ChooseWindow(Calibration):
                 return cases, seconds_per_pass
         return [], 0.0
 
-    def _dice(self, network: nn.Module, cases: Cases, window: int | None, stride: int | None = None) -> float:
+    def _dice(self, network: nn.Module, cases: Items, window: int | None, stride: int | None = None) -> float:
         return self.mean_dice(self._inferer(window, stride), network, cases)
 
     def _inferer(self, window: int | None, stride: int | None) -> WindowInferer:
