@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+LABEL_PYTHON ?= python3.12
 VENV ?= .venv
 LABEL_ENV ?= .venv-label
 LABEL_APP ?= label-app
@@ -57,10 +58,10 @@ bundles: install
 test-install: install
 	$(BIN)/pytest tests/install
 
-# MONAI Label needs torchvision and NumPy 1.26, so it gets its own environment, without this project.
+# MONAI Label needs Python 3.12 and NumPy 1.26, so it gets its own environment, without this project.
 # Its own requirements go first: pip finds no solution for them and the bundles' libraries in one step.
 $(LABEL_ENV)/installed: requirements-label.txt
-	$(PYTHON) -m venv $(LABEL_ENV)
+	$(LABEL_PYTHON) -m venv $(LABEL_ENV)
 	$(LABEL_ENV)/bin/pip install --quiet $$(grep '^[a-z].*[=<]' requirements-label.txt)
 	$(LABEL_ENV)/bin/pip install --quiet --requirement requirements-label.txt
 	touch $@

@@ -7,7 +7,7 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 # By name, so that a model someone trained in this checkout never ends up in a wheel.
-SHIPPED = ("*/configs/*", "*/docs/*", "*/LICENSE", "hippocampus/models/model.pt")
+SHIPPED = ("*/configs/*", "*/docs/*", "*/LICENSE", "hippocampus/models/model.pt", "brain_tissue/models/model.pt")
 
 
 class BuildWithBundles(build_py):

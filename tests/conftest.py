@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom, write_phantoms
+from neurobundles.data.phantoms import hippocampus_phantom, seven_tissue_phantom, tissue_phantom, write_phantoms
 from tests.helpers import TINY, run
 
 settings.register_profile(
@@ -18,6 +18,14 @@ def tissue_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hippocampus_data(tmp_path_factory):
     return write_phantoms(hippocampus_phantom, tmp_path_factory.mktemp("hippocampus"), range(1, 7), 32)
+
+
+@pytest.fixture(scope="session")
+def data_for(tmp_path_factory, tissue_data, hippocampus_data):
+    """Labelled phantoms by bundle."""
+    seven = write_phantoms(seven_tissue_phantom, tmp_path_factory.mktemp("seven"), range(1, 4), 32)
+    hippocampi = dict.fromkeys(("hippocampus", "hippocampus_patch"), hippocampus_data)
+    return {"brain_tissue": seven, "dense3d": tissue_data, "dilated": tissue_data, **hippocampi}
 
 
 @pytest.fixture(scope="session")

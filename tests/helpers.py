@@ -17,7 +17,9 @@ from neurobundles.transforms.preprocessing import MASK_META
 ROOT = Path(__file__).parents[1]
 BUNDLES = sorted(path.name for path in (ROOT / "bundles").iterdir())
 FEW_STEPS = {"max_epochs": 2, "steps_per_epoch": 3, "val_interval": 1}
+READY = ("brain_tissue", "hippocampus")  # they ship weights
 TINY = {
+    "brain_tissue": FEW_STEPS | {"crop_size": 16, "batch_size": 2, "voxel_mm": 5},
     "dense3d": FEW_STEPS | {"crop_size": 16},
     "dilated": FEW_STEPS | {"crop_size": 4, "batch_size": 1},
     "hippocampus_patch": FEW_STEPS | {"patch_size": 10, "val_batches": 2},
@@ -118,3 +120,7 @@ def weights_of(path):
 def same_weights(first, second):
     first, second = weights_of(first), weights_of(second)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())

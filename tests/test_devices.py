@@ -2,10 +2,13 @@
 
 import pytest
 import torch
+from monai.data import MetaTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from neurobundles.inferers.windows import WindowInferer
+from neurobundles.methods.brain_tissue.network import TissueUNet
+from neurobundles.methods.brain_tissue.sampler import TissueSampler
 from neurobundles.methods.dilated.inferer import DilatedInferer
 from neurobundles.methods.hippocampus.network import TwoStage
 from neurobundles.methods.hippocampus.training import PartialLoss
@@ -18,7 +21,9 @@ from neurobundles.sampling.stratified import StratifiedSampler
 from neurobundles.training.losses import SegmentationLoss
 from neurobundles.training.optimizers import make_optimizer
 from neurobundles.transforms.preprocessing import MASK_META
-from tests.helpers import BUNDLES, TINY, preprocessed, run, table, untrained
+from neurobundles.transforms.volumes import PlacedVolume
+from tests.anatomy import phantom_label_map
+from tests.helpers import BUNDLES, TINY, preprocessed, run, save, table, untrained
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 METHODS = [
@@ -67,6 +72,18 @@ def test_augmentation_stays_on_the_device(architecture, options, tile, _inferer)
     sampler = CropSampler([labelled_case(2)], 30, tile, mirror=True, single_contrasts=True, views=views, device="meta")
     with OneDevice():
         assert [part.is_meta for part in sampler.batch(0).values()] == [True, True]
+
+
+def test_synthetic_and_real_tissue_crops_stay_on_the_device(tmp_path, monkeypatch):
+    save(tmp_path / "a.nii", *phantom_label_map(0))
+    case = {key: MetaTensor(volume.abs()) for key, volume in labelled_case(2).items()}
+    monkeypatch.setattr(PlacedVolume, "box_around", lambda *_: (slice(0, 9),) * 3)  # which reads values back
+    sampler = TissueSampler([case], 60, 8, 1.15, tmp_path, synthetic_share=0.9, device="meta")
+    network = TissueUNet().to("meta")
+    assert sampler.maps and sampler.brains  # which are read on the host
+    with OneDevice():
+        inputs, targets = sampler.batch(0).values()
+        assert SegmentationLoss(dice_weight=1)(network(inputs), targets).is_meta
 
 
 def test_a_two_stage_step_stays_on_the_device():

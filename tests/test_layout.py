@@ -12,7 +12,7 @@ from tests.helpers import BUNDLES, ROOT
 PACKAGE = ROOT / "common" / "neurobundles"
 ORDER = [
     *("data", "runtime", "progress", "networks", "model"),
-    *("transforms", "sampling", "inferers", "qc", "training", "results"),
+    *("transforms", "sampling", "inferers", "extraction", "qc", "training", "results"),
     *("methods", "bundle", "exporting", "api", "cli", "experiments"),
 ]
 TREES = {

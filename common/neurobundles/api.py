@@ -37,7 +37,7 @@ class Segmentation:
     volumes_mm3: dict[str, float]  # by class
     status: str  # ok, or flagged if it should be looked at before its volumes are used
     notes: list[str]
-    measures: dict[str, float | None]  # the row's other columns, such as `brain_mm3`
+    measures: dict[str, float | str | None]  # the row's other columns, such as `brain_mm3`
 
 
 class Model:
@@ -87,7 +87,7 @@ class Model:
 
     def _item_of(self, scan: Any) -> dict[str, Any]:
         if not isinstance(scan, str | os.PathLike):
-            case, read = scan_of(scan, self._segmenter.model.channels)
+            case, read = scan_of(scan, self._segmenter.model.channels, self.metadata.any_contrasts)
             return {"case": case, "scans": [read]}
         cases = self._cohort.find(Path(scan).expanduser())
         self._cohort.skipped.clear()

@@ -122,7 +122,7 @@ def _describe_model(metadata: dict[str, Any], name: str, weights: Path, overlays
     model = load(name, weights, overlays, device="cpu")
     network, formats = model.network, metadata["network_data_format"]
     image, pred = formats["inputs"]["image"], formats["outputs"]["pred"]
-    channels = [*model.metadata.channels, *getattr(network, "extra_channels", [])]
+    channels = [*model.metadata.channels, *model.metadata.extra_channels, *getattr(network, "extra_channels", [])]
     image |= {"num_channels": len(channels), "channel_def": dict(enumerate(channels))}
     if hasattr(network, "field"):
         image["spatial_shape"] = [network.field] * 3

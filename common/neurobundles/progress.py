@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 def progress_bar(seconds_in_a_log: float = 30, **options: Any) -> Any:
@@ -14,6 +12,6 @@ def progress_bar(seconds_in_a_log: float = 30, **options: Any) -> Any:
     return tqdm(mininterval=seconds, maxinterval=seconds, miniters=0, smoothing=0, dynamic_ncols=True, **options)
 
 
-def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+def with_progress[T](items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
     """Shows a bar only if the loop turns out to take a while."""
     return progress_bar(5, iterable=items, desc=what, total=total, delay=2, leave=False)

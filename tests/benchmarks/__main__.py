@@ -14,6 +14,7 @@ import torch
 from neurobundles.runtime import cpu_has_bf16, default_device
 from tests.benchmarks import comparisons
 from tests.benchmarks.bench import Bench
+from tests.helpers import BUNDLES
 
 
 def processor():
@@ -31,6 +32,8 @@ def main():
     parser.add_argument("--dilated", type=Path, help="the same for the dilated network")
     parser.add_argument("--peer", type=Path, help="the peer's model.pt from `make race`; untrained, it is as fast")
     parser.add_argument("--head", type=Path, help="a 1 mm T1 head to use instead of the MNI152 template")
+    parser.add_argument("--neonates", type=Path, help="stripped T1 and T2 with FreeSurfer's labels, for `ants`")
+    parser.add_argument("--bundles", nargs="+", choices=BUNDLES, default=BUNDLES, help="whose interfaces to time")
     parser.add_argument("--device", default=default_device())
     parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()

@@ -15,7 +15,7 @@ import numpy as np
 from neurobundles.data.finding import find_cases
 from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom, write_phantoms
 from neurobundles.model.storage import load_model, save_model
-from tests.anatomy import template_head
+from tests.anatomy import moved, template_head, template_t2, with_skull
 from tests.benchmarks.scoring import case_list
 from tests.helpers import command_line, save
 
@@ -110,6 +110,16 @@ class Bench:
         voxels = np.pad(4 * voxels, [(0, 0), (12, 11), (34, 33)])
         noise = np.random.default_rng(0).rayleigh(12, voxels.shape)  # as air is, which makes the file slow to unpack
         return save(self.folder / "head.nii.gz", (voxels + noise).astype(np.int16), affine)
+
+    def raw_pair(self, mm):
+        """T1 and T2 with skull, out of register and on two grids."""
+        rng, (t1, affine), pair = np.random.default_rng(0), template_head(mm), {}
+        for name, brain in (("T1", t1), ("T2", template_t2(mm))):
+            head, grid, _ = with_skull(4 * brain, affine, rng)
+            if name == "T2":
+                head, grid, _ = moved(head, grid, 3, 3, rng)
+            pair[name] = save(self.new_path(".nii.gz"), head.astype(np.int16), grid)
+        return pair
 
     def cases_for(self, bundle):
         return self.adults if bundle == "hippocampus_patch" else self.infants

@@ -1,5 +1,7 @@
 """What `make bench` compares. Each function yields (title, ours, stock or None)."""
 
+from importlib.util import find_spec
+
 import numpy as np
 from scipy import ndimage
 
@@ -7,8 +9,10 @@ from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
 from neurobundles.model.storage import load_model
 from neurobundles.transforms.grids import voxels_within
 from tests.benchmarks import interfaces
+from tests.benchmarks.bench import files_of
 from tests.benchmarks.scoring import mask_of, mean_dice
-from tests.helpers import in_ras
+from tests.benchmarks.tissue_accuracy import NEONATES
+from tests.helpers import dice, in_ras
 
 PAPER_BUNDLES = ("dense3d", "dilated", "hippocampus_patch")
 
@@ -62,6 +66,25 @@ def many_cases(bench):
 def ready_model(bench):
     ours, _ = bench.batch("hippocampus", {"T1": bench.head}, 10)
     yield "hippocampus: one more 1 mm head, with its picture", ours, None
+    ours, _ = bench.batch("brain_tissue", bench.raw_pair(1), 5)
+    yield "brain_tissue: one more raw 1 mm pair, with its picture", ours, None
+
+
+def against_ants(bench):
+    """Atropos knows only three tissues, so both sides are scored on the cerebrum alone."""
+    if not (bench.arguments.neonates and find_spec("ants")):
+        return print("ANTs is left out: it needs --neonates and `pip install antspyx`.")
+    for number, case in enumerate(files_of(bench.arguments.neonates)):
+        ours, out = bench.batch("brain_tissue", {name: case[name] for name in ("T1", "T2")}, 4)
+        mask, truth = bench.new_path(".nii.gz"), in_ras(case["label"]).round()
+        ants = bench.measure("ants_case", t2=case["T2"], output=mask)
+        is_cerebrum = ~np.isin(truth, NEONATES["cerebellum"][1] + NEONATES["brain stem"][1])
+        for result, path, tissues in ((ours, mask_of(out, 0), ([2, 6], [3])), (ants, mask, ([1], [2]))):
+            found = in_ras(path) * is_cerebrum
+            pairs = zip(tissues, (NEONATES["grey"][1], NEONATES["white"][1]), strict=True)
+            grey, white = (dice(np.isin(found, own), np.isin(truth, values)) for own, values in pairs)
+            result["note"] = f"grey {grey:.3f}, white {white:.3f}"
+        yield f"brain_tissue: one more of neonate {number + 1}, against ANTs", ours, ants
 
 
 def case_steps(bench):
@@ -91,6 +114,7 @@ ALL = {
     "small-brain": small_brain,
     "many": many_cases,
     "ready": ready_model,
+    "ants": against_ants,
     "shares": case_steps,
     "augmentation": augmentation,
     "commands": interfaces.bundle_command,

@@ -14,7 +14,7 @@ from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
 from tests.anatomy import template_head
 from tests.benchmarks.bench import BRIEFLY, process
 from tests.benchmarks.scoring import mask_of
-from tests.helpers import BUNDLES, command_line, save
+from tests.helpers import READY, command_line, save
 from tests.label.serving import LABEL_ENV, Server, train_on
 
 SIZES = ("tiny", "usual", "0.5 mm")
@@ -27,8 +27,11 @@ def case_of(bench, bundle, size):
         return bench.doubled(case_of(bench, bundle, "usual"))
     if bundle == "hippocampus":
         scan = {"T1": save(bench.new_path(".nii.gz"), *template_head(mm=2)) if size == "tiny" else bench.head}
-        return scan | {"label": mask_of(bench.batch(bundle, scan, 1)[1], 0)}
-    return (tiny_cases(bench, bundle) if size == "tiny" else bench.cases_for(bundle))[-1]
+    elif bundle == "brain_tissue":
+        scan = bench.raw_pair(2 if size == "tiny" else 1)
+    else:
+        return (tiny_cases(bench, bundle) if size == "tiny" else bench.cases_for(bundle))[-1]
+    return scan | {"label": mask_of(bench.batch(bundle, scan, 1)[1], 0)}
 
 
 def tiny_cases(bench, bundle):
@@ -37,13 +40,13 @@ def tiny_cases(bench, bundle):
 
 def model_of(bench, bundle, size):
     """The 0.5 mm input goes to the usual model."""
-    if bundle == "hippocampus":
+    if bundle in READY:
         return None
     return bench.trained(bundle, tiny_cases(bench, bundle), f"tiny-{bundle}") if size == "tiny" else bench.model(bundle)
 
 
 def commands(bench, name, words_for, sizes):
-    for bundle in BUNDLES:
+    for bundle in bench.arguments.bundles:
         for size in sizes:
             shared = {"dataset_dir": bench.listed(case_of(bench, bundle, size)), "force": True}
             training = shared | TRAINING | bench.where | {"ckpt_dir": bench.new_path()}
@@ -75,7 +78,7 @@ def label_server(bench):
     if not (LABEL_ENV / "installed").exists():
         return print("MONAI Label is left out until `make test-label` has built its environment.")
     server, labels = Server(bench.new_path()), {}
-    for bundle in BUNDLES:
+    for bundle in bench.arguments.bundles:
         server.add(bundle, model_of(bench, bundle, "tiny"), 1).rename(server.models / f"tiny_{bundle}")
         server.add(bundle, model_of(bench, bundle, "usual"), TRAINING["steps_per_epoch"])
         for number, size in enumerate(SIZES):
@@ -91,7 +94,7 @@ def label_server(bench):
             times = [seconds_of(server.call, "POST", f"/infer/{model}", params=query) for _ in range(3)]
             request = {"seconds": statistics.mean(times[1:]), "note": f"the first took {times[0]:.1f} s"}
             yield f"Label, {bundle}, {size}: a request", request, None
-        for bundle in BUNDLES:
+        for bundle in bench.arguments.bundles:
             seconds = seconds_of(train_on, server, bundle, labels[bundle, "usual"], val_split=0)
             yield f"Label, {bundle}, usual: train", {"seconds": seconds}, None
 

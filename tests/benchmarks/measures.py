@@ -90,6 +90,19 @@ def peer_case(model, images, output, device, precision):
     return {"seconds": timed(lambda: peer.segment(images, output))}
 
 
+def ants_case(t2, output):
+    """N4 and three-class Atropos. Its classes rise in brightness: at birth grey, white and fluid."""
+    import ants
+
+    def segment():
+        image = ants.image_read(t2)
+        mask = image.threshold_image(1e-6)
+        corrected = ants.n4_bias_field_correction(image, mask)
+        ants.atropos(corrected, mask, m="[0.2,1x1x1]")["segmentation"].to_file(output)
+
+    return {"seconds": timed(segment)}
+
+
 def case_steps(bundle, cases, **settings):
     reuse_freed_memory()
     seconds = step_seconds(bundle, "evaluate", clock, **settings)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.helpers import command_line, in_ras, succeed
+from tests.helpers import command_line, dice, in_ras, succeed
 
 
 def case_list(path, scans, columns):
@@ -26,5 +26,4 @@ def bundle_masks(bundle, model, scans, columns, folder, **settings):
 
 def mean_dice(mask_path, truth_path):
     mask, truth = in_ras(mask_path), in_ras(truth_path)
-    pairs = [(mask == value, truth == value) for value in np.unique(truth)[1:]]
-    return float(np.mean([2 * (found & true).sum() / (found.sum() + true.sum()) for found, true in pairs]))
+    return float(np.mean([dice(mask == value, truth == value) for value in np.unique(truth)[1:]]))

@@ -17,6 +17,7 @@ from neurobundles.data.errors import Refusal
 from neurobundles.data.files import checksum
 from neurobundles.data.reading import read_volume
 from neurobundles.model.storage import load_model, save_model
+from neurobundles.results.derivatives import describe_derivatives
 from tests.helpers import in_ras, run, save, succeed, table, turned, voxels_of
 
 AXES = st.tuples(st.sampled_from("RL"), st.sampled_from("AP"), st.sampled_from("SI")).flatmap(st.permutations)
@@ -211,6 +212,8 @@ def test_bids_in_gives_derivatives_out(segment, scans, tmp_path):
     assert (out / "sub-01/ses-1/anat/sub-01_ses-1_desc-dense3d_dseg.nii.gz").is_file()
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
     assert "150\tGM" in (out / "dseg.tsv").read_text()
+    describe_derivatives(out, {"cortex": 2, "fluid": 10})
+    assert (out / "dseg.tsv").read_text() == "index\tname\n10\tfluid\n150\tGM\n250\tWM\n2\tcortex\n"
 
 
 def test_an_iseg_submission(segment, scans, tmp_path):

@@ -10,10 +10,11 @@ from neurobundles.data.errors import Refusal
 from neurobundles.data.phantoms import tissue_phantom
 from neurobundles.experiments.paper_tables import experiments, run_tables
 from neurobundles.model.storage import load_model, save_model
-from tests.helpers import BUNDLES, ROOT, TINY, run, save, table, voxels_of
+from tests.helpers import BUNDLES, READY, ROOT, TINY, run, save, table, voxels_of
 
 PAPER_BUNDLES = [name for name in BUNDLES if (ROOT / "bundles" / name / "configs" / "paper.yaml").exists()]
 LEARNS = {
+    "brain_tissue": {"steps_per_epoch": 25, "phantom_size": 32, "learning_rate": 0.005},
     "dense3d": {"steps_per_epoch": 25, "learning_rate": 0.01, "phantom_size": 24},
     "dilated": {"steps_per_epoch": 10, "crop_size": 12, "variant": "shared", "learning_rate": 0.01, "phantom_size": 24},
     "hippocampus_patch": {"steps_per_epoch": 60, "phantom_size": 32},
@@ -105,7 +106,7 @@ def test_with_no_data_a_demo_model_learns_and_stays_apart(tmp_path, tissue_data,
     folder = shutil.copytree(
         ROOT / "bundles" / bundle, tmp_path / bundle, ignore=shutil.ignore_patterns("demo", "training")
     )
-    if bundle != "hippocampus":
+    if bundle not in READY:
         (folder / "models" / "model.pt").unlink(missing_ok=True)
     before = {path: path.read_bytes() for path in folder.glob("models/*.pt")}
     with pytest.raises(Refusal, match=r"there is no model.*train\.yaml"):

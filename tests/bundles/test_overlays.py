@@ -26,13 +26,14 @@ NETWORK, OPTIMISING, TRANSFORMS, INFERENCE, HANDLERS = map(yaml.safe_load, re.fi
 CHANNELS = {"in_channels": "@in_channels", "out_channels": "@out_channels"}
 DYNUNET = {"spatial_dims": 3, "kernel_size": [3] * 4, "strides": [1, 2, 2, 2], "upsample_kernel_size": [2] * 3}
 DYNUNET = {"network_def": {"_target_": "DynUNet", **CHANNELS, **DYNUNET, "filters": [8, 16, 16, 16]}}
+UNFROZEN = {"freeze_norm_at": 1}  # with the statistics of two steps, RAdam diverges
 
 
 @pytest.fixture
 def train(tmp_path, tissue_data):
     def train(name, overlay=None, bundle="dense3d", **settings):
         overlay = overlay and write_overlay(tmp_path / f"{name}.yaml", overlay)
-        settings = {"dataset_dir": tissue_data, "ckpt_dir": tmp_path / name, **TINY[bundle]} | settings
+        settings = {"dataset_dir": tissue_data, "ckpt_dir": tmp_path / name, **TINY[bundle], **UNFROZEN} | settings
         run(bundle, "train", overlay, **settings)
         return tmp_path / name / "model.pt"
 
@@ -43,7 +44,7 @@ def train(tmp_path, tissue_data):
 def stock(tmp_path_factory, tissue_data):
     """The model of `train` without an overlay."""
     folder = tmp_path_factory.mktemp("stock")
-    run("dense3d", "train", dataset_dir=tissue_data, ckpt_dir=folder, **TINY["dense3d"])
+    run("dense3d", "train", dataset_dir=tissue_data, ckpt_dir=folder, **TINY["dense3d"], **UNFROZEN)
     return folder / "model.pt"
 
 

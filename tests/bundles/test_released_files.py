@@ -13,7 +13,7 @@ import torch
 
 from neurobundles.data.errors import Refusal
 from tests.anatomy import template_head
-from tests.helpers import BUNDLES, ROOT, TINY, run, save, succeed, table, voxels_of, weights_of
+from tests.helpers import ROOT, TINY, run, save, succeed, table, voxels_of, weights_of
 
 RELEASE = "77cbf1a"
 TRAINING = {
@@ -57,8 +57,8 @@ for number, folder in ((6, "first/P001"), (5, "later/P002")):
 
 @pytest.fixture(scope="module")
 def settings(tissue_data, hippocampus_data):
-    data = {name: str(hippocampus_data if "hippocampus" in name else tissue_data) for name in BUNDLES}
-    return {name: TRAINING[name] | {"dataset_dir": data[name]} for name in BUNDLES}
+    data = {name: str(hippocampus_data if "hippocampus" in name else tissue_data) for name in TRAINING}
+    return {name: TRAINING[name] | {"dataset_dir": data[name]} for name in TRAINING}
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def old(tmp_path_factory, settings):
     return folder
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", TRAINING)
 def test_its_models_give_the_same_masks_and_its_output_folders_carry_on(old, settings, bundle):
     out = old / f"{bundle}-masks"
     masks, rows = {path: voxels_of(path) for path in out.glob("*_seg.nii.gz")}, table(out / "volumes.csv")
@@ -91,7 +91,7 @@ def test_its_models_give_the_same_masks_and_its_output_folders_carry_on(old, set
     assert not (out / "outdated").exists()
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", TRAINING)
 def test_its_broken_off_runs_resume_and_its_finished_ones_are_left(old, settings, capsys, bundle):
     model = old / f"{bundle}-whole" / "model.pt"
     before = model.read_bytes()

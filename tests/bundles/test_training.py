@@ -76,8 +76,8 @@ def test_a_used_folder(tmp_path, tissue_data, caplog):
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, tissue_data, hippocampus_data, monkeypatch, bundle):
-    settings = {"dataset_dir": hippocampus_data if "hippocampus" in bundle else tissue_data, **TINY[bundle]}
+def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, tissue_data, data_for, monkeypatch, bundle):
+    settings = {"dataset_dir": data_for[bundle], **TINY[bundle]}
     run(bundle, "train", ckpt_dir=tmp_path / "whole", **settings)
     for step, number in ((2, signal.SIGINT), (3, signal.SIGTERM), (6, signal.SIGTERM)):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
@@ -270,10 +270,8 @@ def assert_ranks_agree(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 class TestTwoProcesses:
     @pytest.mark.parametrize("bundle", [name for name in BUNDLES if name != "dense3d"])
-    def test_they_draw_apart_and_end_alike(self, tmp_path, tissue_data, hippocampus_data, bundle):
-        succeed(
-            train_on_two(tmp_path, bundle, hippocampus_data if "hippocampus" in bundle else tissue_data), env=LOOPBACK
-        )
+    def test_they_draw_apart_and_end_alike(self, tmp_path, data_for, bundle):
+        succeed(train_on_two(tmp_path, bundle, data_for[bundle]), env=LOOPBACK)
         assert_ranks_agree(tmp_path)
 
     def test_they_stop_together_and_resume(self, tmp_path, tissue_data):

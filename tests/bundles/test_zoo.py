@@ -11,7 +11,7 @@ import torch
 from monai.bundle import ConfigWorkflow
 
 from neurobundles.exporting import export_bundle
-from tests.helpers import BUNDLES, ROOT, TINY, run
+from tests.helpers import BUNDLES, READY, ROOT, TINY, run
 
 REQUIRED = "schema version changelog name task description authors copyright required_packages_version"
 REQUIRED += " monai_version pytorch_version numpy_version"
@@ -19,12 +19,12 @@ FORMAT = "type format modality num_channels spatial_shape dtype value_range is_p
 
 
 @pytest.fixture(scope="module", params=BUNDLES)
-def bundle(request, tmp_path_factory, tissue_data, hippocampus_data):
+def bundle(request, tmp_path_factory, data_for):
     """A copy with a model and its export's metadata. The tests of the installed wheel run the exports themselves."""
     name, parent = request.param, tmp_path_factory.mktemp("zoo")
     folder = shutil.copytree(ROOT / "bundles" / name, parent / name, ignore=shutil.ignore_patterns("demo", "training"))
-    data = hippocampus_data if "hippocampus" in name else tissue_data
-    if name != "hippocampus":
+    data = data_for[name]
+    if name not in READY:
         (folder / "models" / "model.pt").unlink(missing_ok=True)
         run(folder, "train", dataset_dir=data, **TINY[name])
     shutil.copy(

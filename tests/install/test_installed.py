@@ -13,7 +13,7 @@ import pytest
 from neurobundles.exporting import export_bundle
 from tests.anatomy import template_head
 from tests.bundles.test_configs import LEARNS
-from tests.helpers import BUNDLES, ROOT, TINY, command_line, execute, save, succeed, table
+from tests.helpers import BUNDLES, READY, ROOT, TINY, command_line, execute, save, succeed, table
 
 
 def environment(folder):
@@ -52,7 +52,8 @@ def test_the_installed_command_segments_and_trains(tmp_path, checkout, tissue_da
         succeed([programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, checkout])
         (requirement,) = tmp_path.glob("*.whl")
         weights = [name for name in zipfile.ZipFile(requirement).namelist() if name.endswith(".pt")]
-        assert weights == ["neurobundles/bundles/hippocampus/models/model.pt"]
+        shipped = [f"bundles/{name}/models/model.pt" for name in READY] + ["extraction/extractor.pt"]
+        assert sorted(weights) == [f"neurobundles/{name}" for name in shipped]
     succeed([programs / "pip", "install", "--no-deps", "--ignore-installed", requirement])
     installed = set(packages.rglob("*"))
     scan = save(tmp_path / "scan.nii.gz", *template_head(mm=1.5))

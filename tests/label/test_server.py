@@ -72,7 +72,7 @@ def server(tmp_path_factory, tissue_data, hippocampus_data):
 
 
 def cases_for(bundle):
-    kind = {"hippocampus": "head", "hippocampus_patch": "adult"}.get(bundle, "infant")
+    kind = {"hippocampus": "head", "brain_tissue": "head", "hippocampus_patch": "adult"}.get(bundle, "infant")
     return [f"{kind}{number}" for number in range(3)]
 
 

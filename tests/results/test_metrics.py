@@ -9,7 +9,7 @@ from monai.metrics import compute_average_surface_distance, compute_hausdorff_di
 
 from neurobundles.results.metrics import compare
 from neurobundles.results.records import Record
-from neurobundles.results.tables import summarise
+from neurobundles.results.tables import COUNTS, SCORES, summarise
 
 
 def marked(*voxels):
@@ -60,3 +60,10 @@ def test_means_leave_out_training_cases_and_count_empty_ones():
     cases = [("train", perfect), ("test", perfect), ("test", empty)]
     row, _ = summarise([Record("a", "", split=split, metrics={"GM": scores}) for split, scores in cases], 3)
     assert (row["group"], row["cases"], row["empty"], row["dice"], row["hd_mm"]) == ("test", 2, 1, 0.5, 0)
+
+
+@pytest.mark.parametrize(("missed", "mean"), [(0, 0.8), (5, 0.4)])
+def test_the_mean_leaves_out_a_class_only_if_no_label_has_it(missed, mean):
+    grey = dict.fromkeys((*SCORES, *COUNTS), 1) | {"dice": 0.8}
+    fluid = grey | {"dice": 0, "false_negatives": missed}
+    assert summarise([Record("a", "", split="test", metrics={"CSF": fluid, "GM": grey})], 1)[-1]["dice"] == mean

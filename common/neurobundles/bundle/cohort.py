@@ -78,10 +78,12 @@ class Cohort:
 
     def open_output(self, items: Items) -> tuple[OutputFolder, list[Case]]:
         """The output folder, and the cases of `items` with the ids that they have there."""
-        cases = [as_case(item, self.model.channels, self.derived_masks) for item in items]
+        channels, any_contrasts = self.model.channels, self.model.metadata.any_contrasts
+        cases = [as_case(item, channels, self.derived_masks, any_contrasts) for item in items]
         if len({case.id for case in cases}) < len(cases):
             raise Refusal("Two items of dataset#data have one case id; a case list can give each its own")
-        self._offer_single_contrasts(cases)
+        if not any_contrasts:
+            self._offer_single_contrasts(cases)
         submission = self.settings.get("submission")
         output = OutputFolder(self.settings.output_dir, self._recipe(), self._input_root, submission)
         if submission:

@@ -129,7 +129,7 @@ class CaseEvaluator(Evaluator):
                 record.metrics = compare_classes(np.zeros_like(label), label, list(model.metadata.classes), spacing)
                 record.split = "test"
                 z_scored = ZScored(model.metadata.clip_outliers)(CropBraind()(loaded))
-                self._place_in_split(record, {"native_image": z_scored["image"]})
+                self._place_in_split(record, {**z_scored, "native_image": z_scored["image"]})
         return {"case": case, "record": record, "error": cause_of(error, case.path)}
 
     def _further_scores(self, result: Result) -> dict[str, float]:

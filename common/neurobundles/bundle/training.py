@@ -87,7 +87,7 @@ class Split:
 
 
 def plan_training(
-    settings: Settings, train_cases: Items, val_cases: Items, background_if_needed: bool = False
+    settings: Settings, train_cases: Items, val_cases: Items, background_if_needed: bool = False, **fields: Any
 ) -> ModelPlan:
     """`plan_model` by the settings. A folder that holds another run is refused before minutes go into reading."""
     if not settings.is_served:
@@ -114,6 +114,7 @@ def plan_training(
         clip_outliers=settings.get("clip_outliers") is not False,
         fold=settings.fold if isinstance(settings.fold, int) else None,
         phantom_size=settings.phantom_size if settings.is_demo else None,
+        **fields,
     )
 
 

@@ -21,6 +21,7 @@ class Case:
     id_is_given: bool = False  # by a case list's own column
     ignore_value: int | None = None  # the label value of voxels that count in neither loss nor scores
     bids_stem: str = ""  # how a derivative's name starts, such as sub-01_acq-mprage
+    any_contrasts: bool = False  # whether those of a model's contrasts that it has will do, each on its own grid
 
     @property
     def path(self) -> Path:
@@ -31,13 +32,22 @@ class Case:
     def files(self) -> list[Path]:
         return [*self.images.values(), *self.labels.values(), *([self.mask] if self.mask else [])]
 
+    def contrasts_among(self, channels: Sequence[str]) -> list[str]:
+        """Those that are read. A lone scan whose name tells no contrast is `UNNAMED`, if it could be several."""
+        if not self.any_contrasts:
+            return list(channels)
+        if list(self.images) in ([UNNAMED], ["0000"]) and len(channels) > 1:
+            return [UNNAMED]
+        present = [channel for channel in channels if channel in self.images]
+        return present if present and UNNAMED not in self.images else list(channels)
+
     def files_for(self, channels: Sequence[str]) -> list[Path]:
         """One file per channel, or one file that must hold them all."""
         if self.error:
             raise Refusal(self.error)
         if not self.images:
             raise Refusal(f"{self.path}: there is no scan with its case id, {self.id}")
-        images = dict(self.images)
+        images, channels = dict(self.images), self.contrasts_among(channels)
         missing = [channel for channel in channels if channel not in images]
         if list(images) == [UNNAMED]:
             return [images[UNNAMED]]
@@ -48,5 +58,6 @@ class Case:
         elif missing and list(images) == [f"{number:04}" for number in range(len(channels))]:
             return list(images.values())  # nnU-Net's numbered files, away from their dataset.json
         elif missing:
-            raise Refusal(f"{self.path}: case {self.id} has no {' or '.join(missing)} (needed: {', '.join(channels)})")
+            needed = (" or " if self.any_contrasts else ", ").join(channels)
+            raise Refusal(f"{self.path}: case {self.id} has no {' or '.join(missing)} (needed: {needed})")
         return [images[channel] for channel in channels]

@@ -116,7 +116,9 @@ def check_affine(path: Path, affine: np.ndarray) -> None:
 def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
     """The smallest box around the non-zero voxels of a non-empty `mask`, widened as far as the array allows."""
     box = [slice(0, side) for side in mask.shape]
-    for axis in np.argsort(-np.abs(mask.strides)).tolist():  # each axis narrows what the next has to search
+    for axis in np.argsort(
+        [-abs(stride) for stride in mask.strides]
+    ).tolist():  # each axis narrows what the next has to search
         filled = np.flatnonzero(mask[tuple(box)].any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
         box[axis] = slice(max(int(filled[0]) - margin, 0), min(int(filled[-1]) + 1 + margin, mask.shape[axis]))
     return tuple(box)

@@ -17,9 +17,9 @@ from .reading import Volume, read_volume, volume_from_array, volume_from_image
 from .scan import Scan, read_scan
 
 
-def scan_of(given: Any, channels: Sequence[str]) -> tuple[Case, Scan]:
+def scan_of(given: Any, channels: Sequence[str], any_contrasts: bool = False) -> tuple[Case, Scan]:
     parts = (
-        {contrast_name(str(key)): part for key, part in given.items()}
+        {contrast_name(str(key)): part for key, part in given.items() if part is not None}
         if isinstance(given, Mapping)
         else {UNNAMED: given}
     )
@@ -32,7 +32,7 @@ def scan_of(given: Any, channels: Sequence[str]) -> tuple[Case, Scan]:
     images = {key: path for key, path in paths.items() if key != "mask"}
     if not images:
         raise Refusal(f"The dictionary holds no scan; its keys must be {', '.join(channels)}, and perhaps mask")
-    case = Case("from Python", images, mask=paths.get("mask"))
+    case = Case("from Python", images, mask=paths.get("mask"), any_contrasts=any_contrasts)
     return case, read_scan(case, channels, lambda path, like: _volume_of(by_path[path], path, like))
 
 

@@ -18,11 +18,15 @@ def as_items(cases: Sequence[Case]) -> list[dict[str, Any]]:
     return [{"case": case, "image": str(case.path)} for case in cases]
 
 
-def as_case(item: Mapping[str, Any], channels: Sequence[str], derived_masks: bool = True) -> Case:
+def as_case(
+    item: Mapping[str, Any], channels: Sequence[str], derived_masks: bool = True, any_contrasts: bool = False
+) -> Case:
     """The case of an item. MONAI Label and datalists give only the paths `image` and, in training, `label`."""
-    if "case" in item:
-        case: Case = item["case"]
-        return case
+    case: Case = item["case"] if "case" in item else _case_of_paths(item, channels, derived_masks)
+    return replace(case, any_contrasts=True) if any_contrasts else case
+
+
+def _case_of_paths(item: Mapping[str, Any], channels: Sequence[str], derived_masks: bool) -> Case:
     image, label = item["image"], item.get("label")
     if not isinstance(image, list | tuple):
         case = case_around(Path(image), channels, derived_masks=derived_masks)

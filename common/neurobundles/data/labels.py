@@ -12,6 +12,8 @@ from .reading import Volume, read_volume
 MAX_CLASSES = 254
 MAX_VALUE = 2**31 - 1
 ISEG_CLASSES = {"CSF": 10, "GM": 150, "WM": 250}
+TISSUES = ("csf", "cortex", "white_matter", "ventricles", "cerebellum", "deep_grey", "brain_stem")
+FETA_CLASSES = {name: value for value, name in enumerate(TISSUES, start=1)}
 SIDE_CLASSES = {"left": 1, "right": 2}
 IGNORED_CLASS = 255  # the class number of voxels that count in neither loss nor scores
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from .files import write_json
 from .geometry import Grid
-from .labels import ISEG_CLASSES, SIDE_CLASSES, value_table
+from .labels import FETA_CLASSES, ISEG_CLASSES, SIDE_CLASSES, value_table
 from .writing import write_volume
 
 WIDTH_MM = 128.0
@@ -35,6 +35,22 @@ def tissue_phantom(seed: int, size: int) -> Phantom:
     tissue, _ = _anatomy(rng, size)
     images = {"T1": _scan(rng, tissue, (0, 220, 520, 620)), "T2": _scan(rng, tissue, (0, 880, 520, 440))}
     return Phantom(images, value_table(ISEG_CLASSES)[tissue], ISEG_CLASSES)
+
+
+def seven_tissue_phantom(seed: int, size: int) -> Phantom:
+    """A newborn's stripped brain with its deep and hind parts. White matter is dark in T1 and bright in T2."""
+    rng = np.random.default_rng(seed)
+    label, (x, y, z) = _anatomy(rng, size)
+    parts = {
+        "ventricles": (label == CSF) & (x**2 + y**2 + z**2 < 0.25),
+        "deep_grey": (np.abs(x) - 0.22) ** 2 + (y / 1.4) ** 2 + (z + 0.2) ** 2 < 0.05,
+        "cerebellum": (x / 1.7) ** 2 + (y + 0.45) ** 2 + (z + 0.55) ** 2 < 0.11,
+        "brain_stem": (x**2 + y**2 < 0.035) & (z < -0.35),
+    }
+    for name, part in parts.items():
+        label[part & (label > 0)] = FETA_CLASSES[name]
+    t1, t2 = (0, 260, 560, 460, 240, 600, 640, 700), (0, 950, 430, 620, 1000, 400, 370, 320)
+    return Phantom({"T1": _scan(rng, label, t1), "T2": _scan(rng, label, t2)}, label, FETA_CLASSES)
 
 
 def hippocampus_phantom(seed: int, size: int) -> Phantom:

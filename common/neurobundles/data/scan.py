@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from .case import Case
 from .errors import Refusal
 from .geometry import format_numbers
+from .names import UNNAMED
 from .reading import Volume, read_volume
 
 Reader = Callable[[Path, Volume | None], Volume]
@@ -25,14 +26,18 @@ class Scan:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     label: np.ndarray | None = None  # the label file's values, if they have been read already
+    contrasts: tuple[str, ...] = ()  # the names of `channels`, and then of `partners`
+    partners: tuple[Volume, ...] = ()  # of a case with `any_contrasts`: all but the first, on their own grids
 
 
 def read_scan(case: Case, channels: Sequence[str], read: Reader = read_volume) -> Scan:
     first, *others = case.files_for(channels)
     reference = read(first, None)
-    volumes = [reference, *(read(path, reference) for path in others)]
+    volumes = [reference, *(read(path, None if case.any_contrasts else reference) for path in others)]
+    channels = _contrasts_of(case, reference, channels)
     arrays = [volume.single() for volume in volumes] if others else _unstacked(case, reference, channels)
-    _require_content(arrays, [first, *others] if others else [first] * len(arrays), channels)
+    sources = volumes[:] if others else [reference] * len(arrays)
+    _require_content(arrays, [source.path for source in sources], channels)
     mask = None
     if case.mask:
         volumes.append(read(case.mask, reference))
@@ -43,7 +48,19 @@ def read_scan(case: Case, channels: Sequence[str], read: Reader = read_volume) -
 
     warnings = tuple(named(text, volume) for volume in volumes for text in volume.warnings)
     notes = tuple(named(text, volume) for volume in volumes for text in volume.notes)
-    return Scan(reference, arrays, mask, warnings, notes)
+    scan = Scan(reference, arrays, mask, warnings, notes, contrasts=tuple(channels))
+    if not case.any_contrasts:
+        return scan
+    partners = [replace(source, voxels=array[..., None]) for source, array in zip(sources, arrays, strict=True)]
+    return replace(scan, channels=arrays[:1], partners=tuple(partners[1:]))
+
+
+def _contrasts_of(case: Case, reference: Volume, channels: Sequence[str]) -> list[str]:
+    contrasts, count = case.contrasts_among(channels), reference.voxels.shape[3]
+    if not case.any_contrasts or contrasts != [UNNAMED]:
+        return contrasts
+    stacked = [channel for channel in channels if channel in case.stacked and len(case.stacked) == count]
+    return stacked or (contrasts if count == 1 else list(channels))
 
 
 def _require_content(arrays: Sequence[np.ndarray], paths: Sequence[Path], channels: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """What a model file says about itself, so that inference repeats no setting from training."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -26,13 +27,15 @@ class ModelMetadata:
     fingerprints: list[dict[str, Any]] = field(default_factory=list)  # of the training scans
     seen: dict[str, str] = field(default_factory=dict)  # "train" or "val", by a digest of the scan
     calibration: dict[str, Any] = field(default_factory=dict)  # what training measured for inference
+    any_contrasts: bool = False  # whether each case may have any of the channels, on grids of their own
+    extra_channels: list[str] = field(default_factory=list)  # what the network gets after the contrasts
     fold: int | None = None
     phantom_size: int | None = None  # set for a demo model only
     format_version: int = FORMAT_VERSION
 
     @property
     def in_channels(self) -> int:
-        return len(self.channels)
+        return len(self.channels) + len(self.extra_channels)
 
     @property
     def out_channels(self) -> int:
@@ -67,10 +70,19 @@ class ModelMetadata:
     @property
     def takes_single_contrasts(self) -> bool:
         """Whether training also showed each contrast alone, with the others at 0."""
-        return bool(self.calibration.get("single_contrasts"))
+        return self.any_contrasts or bool(self.calibration.get("single_contrasts"))
 
     def with_calibration(self, **measured: Any) -> "ModelMetadata":
         return replace(self, calibration={**self.calibration, **measured})
+
+    def with_output_labels(self, values: Mapping[str, int] | None) -> "ModelMetadata":
+        """Masks then get these values instead of those in the training labels."""
+        if not values:
+            return self
+        if values.keys() != self.classes.keys():
+            raise Refusal(f"--output_labels must name the classes {', '.join(self.classes)}")
+        classes = {name: values[name] for name in self.classes}
+        return replace(self, classes=classes, merged_values={}, others_are_background=False)
 
     def as_plain_values(self) -> dict[str, Any]:
         return asdict(self)

@@ -19,7 +19,7 @@ METADATA_KEY = "description"
 def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()  # torch.save reports a full disk as an error in its zip writer
     torch.save(content, buffer)
-    write_bytes(path, buffer.getbuffer())
+    write_bytes(path, buffer.getvalue())
 
 
 def load_tensors(path: Path, mapped: bool = False) -> dict[str, Any]:

@@ -14,31 +14,38 @@ def _convolution(inputs: int, outputs: int, stride: int = 1, normalised: bool = 
 
 
 class UNetLevel(nn.Module):
-    """Adds to its input what the levels of `widths[1:]`, each on half the grid of the one before, make of it."""
+    """Adds to its input what the levels of `widths[1:]`, each on half the grid of the one before, make of it.
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    A `gated` level also scales its input, which lets the context say whether bright means white matter or cortex.
+    """
+
+    def __init__(self, widths: Sequence[int], gated: bool = False) -> None:
         super().__init__()
         outer, width = widths[:2]
-        deeper = [UNetLevel(widths[1:])] if len(widths) > 2 else []
+        self.gated = gated
+        deeper = [UNetLevel(widths[1:], gated)] if len(widths) > 2 else []
         self.layers = nn.Sequential(
             *_convolution(outer, width, stride=2),
             *_convolution(width, width),
             *deeper,
             *_convolution(width, width),
-            nn.ConvTranspose3d(width, outer, 2, 2),
+            nn.ConvTranspose3d(width, 2 * outer if gated else outer, 2, 2),
         )
 
     def forward(self, features: Tensor) -> Tensor:
         deeper_features: Tensor = self.layers(features)
+        if self.gated:
+            gains, offsets = deeper_features.chunk(2, 1)
+            return (offsets + features).addcmul_(features, gains)
         return deeper_features.add_(features)
 
 
-def unet(in_channels: int, out_channels: int, widths: Sequence[int]) -> nn.Sequential:
+def unet(in_channels: int, out_channels: int, widths: Sequence[int], gated: bool = False) -> nn.Sequential:
     """Sides must be multiples of 2 to the power of one less than the number of `widths`."""
     width = widths[0]
     return nn.Sequential(
         *_convolution(in_channels, width, normalised=False),
-        UNetLevel(widths),
+        UNetLevel(widths, gated),
         *_convolution(width, width, normalised=False),
         nn.Conv3d(width, out_channels, 1),
     )

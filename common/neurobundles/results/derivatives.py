@@ -16,8 +16,12 @@ def describe_derivatives(root: Path, classes: Mapping[str, int]) -> None:
     write_json(
         path, {"Name": "neurobundles", "BIDSVersion": "1.9.0", "DatasetType": "derivative", "GeneratedBy": made_by}
     )
-    rows = [f"{value}\t{' '.join(name.split()).lstrip('=+-@')}\n" for name, value in classes.items()]
-    write_bytes(root / "dseg.tsv", "".join(["index\tname\n", *rows]).encode())
+    table = root / "dseg.tsv"
+    # Masks of an earlier command may have other values, which keep their names.
+    earlier = table.read_bytes().splitlines()[1:] if table.exists() else []
+    rows = [f"{value}\t{' '.join(name.split()).lstrip('=+-@')}".encode() for name, value in classes.items()]
+    by_value = {row.partition(b"\t")[0]: row for row in (*earlier, *rows)}
+    write_bytes(table, b"\n".join([b"index\tname", *by_value.values(), b""]))
     write_bytes(root / ".bidsignore", b"*.csv\nreport.html\nrun.json\noutdated/\n")
 
 

@@ -28,4 +28,5 @@ def code_checksum(paths: Iterable[Path]) -> str:
 @cache
 def package_checksum() -> str:
     """A checkout's code changes while its version stays."""
-    return code_checksum([Path(__file__).parents[1]])
+    package = Path(__file__).parents[1]
+    return code_checksum([package, *package.glob("extraction/*.pt")])

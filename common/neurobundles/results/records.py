@@ -42,7 +42,7 @@ class Record:
     model: str = ""
     files: dict[str, str | None] = field(default_factory=dict)  # checksums; None while one is being written
     volumes_mm3: dict[str, float] = field(default_factory=dict)
-    measures: dict[str, float | None] = field(default_factory=dict)  # further columns of volumes.csv
+    measures: dict[str, float | str | None] = field(default_factory=dict)  # further columns of volumes.csv
     split: str = ""
     fold: int | None = None
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)

@@ -69,9 +69,15 @@ def summarise(records: Sequence[Record], case_count: int) -> list[dict[str, Any]
         shared = {"group": group, "failed": sum(record.status == "failed" for record in members), "unscored": unscored}
         for name in members[0].metrics:
             rows.append({**shared, "class": name, **_means([record.metrics[name] for record in members])})
-        per_case = [_means(list(record.metrics.values())) for record in members]
+        names = [name for name in members[0].metrics if _is_labelled(name, members)] or list(members[0].metrics)
+        per_case = [_means([record.metrics[name] for name in names]) for record in members]
         rows.append({**shared, "class": "mean", **_means(per_case), "empty": sum(case["empty"] for case in per_case)})
     return rows
+
+
+def _is_labelled(name: str, records: Sequence[Record]) -> bool:
+    """FreeSurfer's labels, for one, may have no fluid around the brain, which says nothing about a model."""
+    return any(record.metrics[name]["dice"] > 0 or record.metrics[name]["false_negatives"] for record in records)
 
 
 def _means(scores: Sequence[dict[str, float]]) -> dict[str, Any]:

@@ -80,13 +80,13 @@ class CropSampler(StratifiedSampler):
     def _repose(
         self, images: Tensor, targets: Tensor, cases: np.ndarray, corners: np.ndarray, rng: np.random.Generator
     ) -> None:
-        if len(rows := np.flatnonzero(rng.random(len(cases)) < POSE_CHANCE)):
+        if rows := np.flatnonzero(rng.random(len(cases)) < POSE_CHANCE).tolist():
             rotations = Rotation.from_rotvec(rng.uniform(-MAX_DEGREES, MAX_DEGREES, (len(rows), 3)), degrees=True)
             zooms = np.exp(rng.uniform(-MAX_LOG_ZOOM, MAX_LOG_ZOOM, (len(rows), 1, 1)))
             mm = np.array(self.spacing_mm)  # a rotation is rigid in space, not in voxels
             poses = rotations.as_matrix() * zooms * mm / mm[:, None]
             images[rows], targets[rows] = self.crops(cases[rows], corners[rows], poses)
-        if self.mirror and len(rows := np.flatnonzero(rng.random(len(cases)) < 0.5)):
+        if self.mirror and (rows := np.flatnonzero(rng.random(len(cases)) < 0.5).tolist()):
             images[rows], targets[rows] = images[rows].flip(2), targets[rows].flip(2)
 
     def _read(

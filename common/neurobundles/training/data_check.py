@@ -30,6 +30,7 @@ from ..data.reading import read_volume
 from ..data.scan import Scan, read_scan
 from ..qc.checks import check_pairing
 from ..qc.fingerprint import fingerprint_of, scan_digest
+from ..transforms.brain import whole_digest
 from ..transforms.grids import box_within
 from ..transforms.preprocessing import z_scored_brain
 
@@ -114,7 +115,7 @@ def check_data(
     errors = [result for result in results if isinstance(result, str)]
     scheme = scheme or _common_classes(valid)
     errors += _label_errors(valid, scheme)
-    errors += [] if force else _content_errors(valid, channels)
+    errors += [] if force else _content_errors(valid, channels[:1] if cases[0].any_contrasts else channels)
     if errors:
         raise Refusal(errors[0] if len(errors) == 1 else "\n  ".join([f"The data has {len(errors)} errors:", *errors]))
     _summarise(valid, channels, scheme)
@@ -135,7 +136,8 @@ def _read(case: Case, channels: Sequence[str], scheme: LabelScheme | None) -> Sc
 
 
 def _bytes_of(scan: Scan) -> int:
-    return sum(array.nbytes for array in (*scan.channels, scan.mask, scan.label) if array is not None)
+    arrays = *scan.channels, *(partner.voxels for partner in scan.partners), scan.mask, scan.label
+    return sum(array.nbytes for array in arrays if array is not None)
 
 
 def _examine(
@@ -162,6 +164,8 @@ def _examine(
     log.info("%s: %s", case.id, ", ".join(path.name for path in training_files(case, channels)))
     alone = (z_scored_brain(case, replace(scan, channels=[other]), clip_outliers) for other in scan.channels[1:])
     digests = [scan_digest(contrast["image"]) for contrast in (brain, *alone)]
+    if case.any_contrasts:
+        digests += [whole_digest(channel) for channel in (*scan.channels, *(one.single() for one in scan.partners))]
     checksum = training_checksum(case, channels)
     return CaseStatistics(case, fingerprint_of(brain), digests, checksum, counts, counts_in_brain, counts_on_left)
 

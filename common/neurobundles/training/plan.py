@@ -59,7 +59,7 @@ def plan_model(
         single_contrasts |= continued.takes_single_contrasts
         fields |= {"clip_outliers": continued.clip_outliers}
     items = [*train_items, *val_items]
-    cases = [as_case(item, channels or ()) for item in items]
+    cases = [as_case(item, channels or (), any_contrasts=fields.get("any_contrasts", False)) for item in items]
     channels = list(channels or channels_in(cases))
     if start and len(start.metadata.channels) != len(channels):
         raise Refusal(f"{start.path}: takes {', '.join(start.metadata.channels)}, not {', '.join(channels)}")
@@ -73,13 +73,14 @@ def plan_model(
         data = replace(data, scheme=_in_order_of(ordering, data.scheme))
     train, val = data.statistics[: len(train_items)], data.statistics[len(train_items) :]
     has_unlabelled_brain = any(case.unlabelled_share(data.scheme) > UNLABELLED_BRAIN for case in data.statistics)
+    # From the validation cases too, so that all folds of a data set share one grid.
+    spacings = [case.fingerprint["spacing_mm"] for case in data.statistics]
+    fields.setdefault("spacing_mm", np.median(spacings, axis=0).tolist())
     metadata = ModelMetadata(
         channels=channels,
         classes=data.scheme.mask_values,
         merged_values={name: list(values) for name, values in data.scheme.values.items() if len(values) > 1},
         others_are_background=data.scheme.others_are_background,
-        # From the validation cases too, so that all folds of a data set share one grid.
-        spacing_mm=np.median([case.fingerprint["spacing_mm"] for case in data.statistics], axis=0).tolist(),
         scores_background=has_unlabelled_brain or not background_if_needed,
         one_sided=_one_sided(train, data.scheme),
         fingerprints=[{**case.fingerprint, "class_mm3": case.class_mm3(data.scheme)} for case in train],

@@ -11,6 +11,7 @@ import torch
 from ignite import distributed as idist
 from ignite.engine import Events
 from monai.handlers import from_engine
+from monai.utils import ensure_tuple
 from torch.optim import lr_scheduler as schedulers
 
 from ..data.errors import Refusal
@@ -125,7 +126,7 @@ class TrainingRun:
 
     def _after_step(self) -> None:
         trainer, state = self.trainer, self.trainer.state
-        own_loss = float(from_engine("loss", first=True)(state.output))
+        own_loss = torch.as_tensor(ensure_tuple(from_engine("loss", first=True)(state.output))[0]).item()
         seconds, losses, signals = all_gather(self.budget.clock(), own_loss, self.signals.received)
         if not math.isfinite(sum(losses)):
             raise Refusal(

@@ -5,10 +5,14 @@ work on voxels happens on the batch's device.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
+
+from .volumes import Pose
 
 BIAS_KNOT_MM = 50
 LEAST_MEAN = 2.0  # sigmas above no signal; scans that were saved z-scored would otherwise have none
@@ -50,21 +54,64 @@ def resolution_matrix(side: int, blur: np.ndarray, thickness: np.ndarray, phase:
     return np.asarray(spread @ averaged @ _weights(voxels[:, None] - voxels, blur.clip(0.01), _bell))
 
 
+def _knot_weights(side: int, knots_per_voxel: float, phase: np.ndarray) -> np.ndarray:
+    places = np.arange(side)[:, None] * knots_per_voxel + phase
+    weights = _bell(np.abs(places - np.arange(-1, side * knots_per_voxel + 3)) / 0.7)
+    return np.asarray(weights / np.linalg.norm(weights, axis=-1, keepdims=True))
+
+
+def smooth_noise(
+    count: int, shape: Sequence[int], knot_voxels: float, rng: np.random.Generator, device: torch.device
+) -> Tensor:
+    """`count` fields with a sigma of 1, whose features lie about `knot_voxels` apart."""
+    matrices = [_knot_weights(side, 1 / knot_voxels, rng.random((1, 1))) for side in shape]
+    knots = rng.standard_normal((1, count, *(matrix.shape[-1] for matrix in matrices)), np.float32)
+    return along_axes(torch.from_numpy(knots).to(device), matrices)[0]
+
+
+def blurred(volumes: Tensor, sigma: float) -> Tensor:
+    """`volumes` (channel, R, A, S) by a Gaussian of `sigma` voxels. For wide ones this is faster than a convolution."""
+    lines = [np.arange(side) for side in volumes.shape[1:]]
+    return along_axes(volumes[None], [_weights(line[:, None] - line, sigma, _bell) for line in lines])[0]
+
+
+def shifted(images: Tensor, voxels: np.ndarray) -> Tensor:
+    """Each sample and contrast by its own `voxels`, shaped (axis, sample, contrast)."""
+    matrices = []
+    for side, shift in zip(images.shape[2:], voxels, strict=True):
+        places = (np.arange(side)[:, None] + shift[..., None, None]).clip(0, side - 1)
+        matrices.append(_tent(np.abs(places - np.arange(side))))
+    return along_axes(images, matrices)
+
+
+def random_pose(pose: Pose, rng: np.random.Generator, degrees: float, shift_mm: float, zoom: float) -> Pose:
+    """Rotated, shifted and scaled by normal amounts of these sigmas, and mirrored half of the time."""
+    rotation = Rotation.from_rotvec(np.radians(rng.normal(0, degrees, 3))).as_matrix()
+    stretch = np.exp(rng.normal(0, zoom) + rng.normal(0, zoom / 2, 3)) * (rng.choice((-1, 1)), 1, 1)
+    return Pose(pose.centre + rng.normal(0, shift_mm, 3), pose.axes @ rotation * stretch)
+
+
+@dataclass
 class ScannerEffects:
     """Changes each sample's resolution, contrast, bias field and noise, each by its own chance.
 
     Blur and thickness are in the model's voxels. Empty space stays empty, as in a scan whose skull was removed last.
+    Each effect also works alone, on images from which their `mean` above no signal has been subtracted.
     """
 
-    def __init__(self, spacing_mm: Sequence[float], chance: float = 0.3) -> None:
-        self.spacing_mm, self.chance = spacing_mm, chance
+    spacing_mm: Sequence[float]
+    chance: float = 0.3
+    max_blur: float = 1.0
+    max_thickness: float = 3.0
+    max_bias: float = 0.18  # sigma of the field's logarithm
+    max_noise: float = 0.4
 
     def __call__(self, images: Tensor, empty: Tensor, rng: np.random.Generator) -> Tensor:
         """`empty` (sample, contrast) is the value of empty space. Changes `images` in place."""
         changes: tuple[Change, ...] = (self.coarser, self.other_contrast, self.biased, self.noisier)
         chosen = rng.random((len(images), len(changes))) < self.chance
-        rows = np.flatnonzero(chosen.any(1))
-        if not len(rows):
+        rows = np.flatnonzero(chosen.any(1)).tolist()
+        if not rows:
             return images
         empty = empty[rows][..., None, None, None]
         changed, mean = images[rows].contiguous(), (-empty).clamp_min(LEAST_MEAN)
@@ -72,7 +119,7 @@ class ScannerEffects:
         for change, is_chosen in zip(changes, chosen[rows].T, strict=True):
             if is_chosen.all():
                 changed = change(changed, mean, rng)
-            elif len(some := np.flatnonzero(is_chosen)):
+            elif some := np.flatnonzero(is_chosen).tolist():
                 changed[some] = change(changed[some], mean[some], rng)
         # A changed scan has another mean and sigma, by which inference would z-score it.
         scale, shift = (_each(values, changed) for values in rng.normal(0, 0.1, (2, *changed.shape[:2])))
@@ -83,9 +130,10 @@ class ScannerEffects:
         """Each contrast is blurred, has thick slices across one axis, or both."""
         shape = (3, *images.shape[:2])
         kind = rng.integers(3, size=shape[1:])
-        blur = np.broadcast_to(rng.uniform(0.3, 1.0, shape[1:]) * (kind != 0), shape)
+        blur = np.broadcast_to(rng.uniform(0.3, self.max_blur, shape[1:]) * (kind != 0), shape)
         is_thick = (np.arange(3)[:, None, None] == rng.integers(3, size=shape[1:])) & (kind != 1)
-        thickness, phase = np.where(is_thick, rng.uniform(1.2, 3, shape), 1), rng.random(shape) * is_thick
+        thickness = np.where(is_thick, rng.uniform(1.2, self.max_thickness, shape), 1)
+        phase = rng.random(shape) * is_thick
         return along_axes(images, list(map(resolution_matrix, images.shape[2:], blur, thickness, phase)))
 
     def other_contrast(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
@@ -96,19 +144,27 @@ class ScannerEffects:
 
     def biased(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
         """Multiplied by a smooth field, and shrunk by as much as that field widens a whole brain's sigma."""
-        matrices = []
-        for side, mm in zip(images.shape[2:], self.spacing_mm, strict=True):
-            places = np.arange(side)[:, None] * mm / BIAS_KNOT_MM + rng.random((*images.shape[:2], 1, 1))
-            weights = _bell(np.abs(places - np.arange(-1, side * mm / BIAS_KNOT_MM + 3)) / 0.7)
-            matrices.append(weights / np.linalg.norm(weights, axis=-1, keepdims=True))
-        strength = _each(rng.uniform(0, 0.18, images.shape[:2]), images)
+        matrices = [
+            _knot_weights(side, mm / BIAS_KNOT_MM, rng.random((*images.shape[:2], 1, 1)))
+            for side, mm in zip(images.shape[2:], self.spacing_mm, strict=True)
+        ]
+        strength = _each(rng.uniform(0, self.max_bias, images.shape[:2]), images)
         knots = images.new_tensor(rng.standard_normal((*images.shape[:2], *(matrix.shape[-1] for matrix in matrices))))
         field = along_axes(knots * strength, matrices).exp_()
         return images.add_(mean).mul_(field).sub_(mean).mul_((1 + (mean * strength) ** 2).rsqrt())
 
     def noisier(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
         grain = torch.empty_like(images).normal_(generator=_generator(images.device, rng))
-        return images.addcmul_(grain, _each(rng.uniform(0, 0.4, images.shape[:2]), images))
+        return images.addcmul_(grain, _each(rng.uniform(0, self.max_noise, images.shape[:2]), images))
+
+    def ghosted(self, images: Tensor, mean: Tensor, rng: np.random.Generator) -> Tensor:
+        """Motion: part of the signal is from a head that lay elsewhere, and edges ring along one axis."""
+        shape = (3, *images.shape[:2])
+        images = images.lerp(shifted(images, rng.normal(0, 1.2, shape)), _each(rng.uniform(0, 0.4, shape[1:]), images))
+        step = np.eye(3)[rng.integers(3, size=shape[1:])].transpose(2, 0, 1)
+        distance = rng.choice((-1, 1), shape[1:]) * rng.uniform(2, 9, shape[1:])
+        echo = shifted(images, step * distance) - shifted(images, step * (distance + 2))
+        return images.addcmul_(echo, _each(rng.uniform(0, 0.15, shape[1:]), images))
 
 
 def _each(values: np.ndarray, images: Tensor) -> Tensor:

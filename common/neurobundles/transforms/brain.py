@@ -1,5 +1,7 @@
 """Finding the brain in a scan, and z-scoring a contrast within it."""
 
+import hashlib
+
 import numpy as np
 
 from ..data.geometry import bounding_box
@@ -11,6 +13,21 @@ SAMPLE = 200_000
 def subsample(values: np.ndarray) -> np.ndarray:
     """Enough evenly spread values for quantiles and moments."""
     return values[:: max(1, len(values) // SAMPLE) | 1]
+
+
+def whole_digest(channel: np.ndarray) -> str:
+    """Recognises a scan under another name, format, axis order or intensity scale, before its brain is known."""
+    sample = channel[::3, ::3, ::3]
+    return hashlib.sha256(np.packbits(sample > sample.mean(dtype=np.float64)).tobytes()).hexdigest()[:16]
+
+
+def no_signal(values: np.ndarray, empty: float, sigma: float) -> float:
+    """What tissue without signal would have, from `values` of the voxels that are not `empty`, and their `sigma`.
+
+    Tissue lies well below empty space when it alone was z-scored. Its darkest is then the best sign.
+    """
+    floor, dark = np.quantile(values, (0.001, 0.05))
+    return empty if dark > empty - 0.5 * sigma else float(floor)
 
 
 def empty_level(channel: np.ndarray) -> tuple[float, float]:

@@ -23,6 +23,12 @@ def large_components(mask: np.ndarray, least_voxels: float = 0, least_share: flo
     return np.asarray(is_kept[numbers])
 
 
+def without_holes(mask: np.ndarray) -> np.ndarray:
+    """Like SciPy's `binary_fill_holes`, which takes several times as long."""
+    numbers, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    return np.asarray(numbers[1:-1, 1:-1, 1:-1] != numbers[0, 0, 0])
+
+
 def largest_component(probability: Tensor) -> Tensor:
     """`probability` in and next to its largest component, and 0 elsewhere."""
     largest = large_components(probability.cpu().numpy() > 0.5, least_voxels=np.inf)

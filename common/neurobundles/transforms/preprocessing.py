@@ -13,7 +13,7 @@ from ..data.case import Case
 from ..data.errors import Refusal
 from ..data.geometry import bounding_box, format_numbers
 from ..data.scan import Scan
-from .brain import empty_level, not_empty, z_score
+from .brain import empty_level, no_signal, not_empty, z_score
 from .grids import (
     bordered_to_source,
     cropped_to,
@@ -25,8 +25,10 @@ from .grids import (
     spacing_of,
 )
 from .loading import LoadScand
+from .volumes import PlacedVolume
 
 MAX_MODEL_VOXELS = 1 << 28
+MAX_EXTENT_MM = 600
 SAME_SPACING = 0.03
 MASK_META = "brain_mask"  # an engine hands its inferer the image alone, so the mask travels in its metadata too
 
@@ -34,6 +36,29 @@ MASK_META = "brain_mask"  # an engine hands its inferer the image alone, so the 
 def source_of(data: Mapping[str, Any]) -> str:
     """The file to name in messages."""
     return str(data["image"].meta.get("filename_or_obj", "the image"))
+
+
+def require_size_of_a_head(image: MetaTensor) -> None:
+    extent = spacing_of(image) * image.shape[1:]
+    if extent.max() > MAX_EXTENT_MM:
+        cause = f"spans {format_numbers(extent)} mm, beyond the limit of {MAX_EXTENT_MM}"
+        raise Refusal(f"{source_of({'image': image})}: {cause}; check its voxel size")
+
+
+def signal_of(image: MetaTensor) -> PlacedVolume:
+    """The first contrast of a raw scan, 0 in air and without hot voxels, in voxels of about a millimetre or more."""
+    channel, spacing = image.as_tensor()[0].numpy(), spacing_of(image)
+    steps = np.maximum(1.25 // spacing, 1).astype(int)
+    channel = channel[tuple(slice(None, None, step) for step in steps)]
+    empty, sample = empty_level(channel)[0], channel[::3, ::3, ::3].astype(np.float32)
+    values = sample[sample != empty] if (sample != empty).any() else sample.ravel()
+    top = float(np.quantile(values, 0.999))
+    zero = no_signal(values, empty, float(values.clip(max=top).std()))
+    signal = channel.astype(np.float32)
+    if zero != empty:
+        signal[signal == empty] = zero
+    scaled = torch.from_numpy(signal).clamp_(zero, max(top, zero)).sub_(zero).div_(max(top - zero, 1e-30))
+    return PlacedVolume(scaled[None], steps * spacing, (1 - steps) * spacing / 2)
 
 
 class CropBraind(MapTransform):
@@ -81,6 +106,14 @@ class ZScored(MapTransform):
             raise Refusal(f"{source_of(data)}: {error}") from error
         image = placed_like(torch.from_numpy(channels), data["image"])
         return {**data, "image": image, "background": np.array(background, np.float32)}
+
+
+def intensities_of(data: Mapping[str, Any], channel: int = 0) -> torch.Tensor:
+    """One contrast of a z-scored case, with no signal at 0."""
+    image, mask = data["image"].as_tensor()[channel : channel + 1], data["mask"].as_tensor()
+    empty = float(data["background"][channel])
+    zero = no_signal(image[:, ::3, ::3, ::3][mask[:, ::3, ::3, ::3]].numpy(), empty, sigma=1)
+    return image - empty if zero == empty else (image - zero).clamp_min_(0) * mask
 
 
 def z_scored_brain(case: Case, scan: Scan, clip_outliers: bool) -> dict[str, Any]:

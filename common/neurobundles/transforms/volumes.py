@@ -67,6 +67,11 @@ class PlacedVolume:
         stops = np.clip(np.ceil((high - self.corner) / self.spacing), starts + 1, last).astype(int)
         return tuple(slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
 
+    def box_around(self, points: Tensor) -> Box:
+        """All that `sample` reads for `points`."""
+        low, high = (bound.cpu().numpy() for bound in points.reshape(-1, 3).T.contiguous().aminmax(dim=1))
+        return self.box_between(low - self.spacing, high + self.spacing)
+
     def part(self, box: Box) -> "PlacedVolume":
         return PlacedVolume(
             self.values[(slice(None), *box)], self.spacing, self.corner + [span.start for span in box] * self.spacing
@@ -75,7 +80,7 @@ class PlacedVolume:
     def around(self, centre: np.ndarray, mm: float) -> "PlacedVolume":
         return self.part(self.box_between(centre - mm, centre + mm))
 
-    def sample(self, points: Tensor) -> Tensor:
-        """Linear interpolation at `points` (x, y, z, 3); 0 beyond the volume."""
+    def sample(self, points: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
+        """The values at `points` (x, y, z, 3), by `grid_sample`."""
         grid = (points - points.new_tensor(self.middle)) / points.new_tensor(self.extent / 2)
-        return F.grid_sample(self.values[None].float(), grid.flip(-1)[None], align_corners=False)[0]
+        return F.grid_sample(self.values[None].float(), grid.flip(-1)[None], mode, padding, align_corners=False)[0]

@@ -1,26 +1,17 @@
-"""Random changes of pose, anatomy and scanner, for (channel, R, A, S) tensors. All chance comes from `rng`."""
+"""Random changes of anatomy and scanner, for (channel, R, A, S) tensors. All chance comes from `rng`."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...transforms.grids import resample
-from ...transforms.volumes import Pose
 
 
 def smooth_noise(rng: np.random.Generator, channels: int, knots: int, shape: Sequence[int]) -> Tensor:
     return resample(torch.from_numpy(rng.standard_normal((channels, *[knots] * 3), np.float32)), shape)
-
-
-def moved(pose: Pose, rng: np.random.Generator, degrees: float, shift_mm: float, zoom: float) -> Pose:
-    """Rotated, shifted and scaled by normal amounts of these sigmas, and mirrored half of the time."""
-    rotation = Rotation.from_rotvec(np.radians(rng.normal(0, degrees, 3))).as_matrix()
-    stretch = np.exp(rng.normal(0, zoom) + rng.normal(0, zoom / 2, 3)) * (rng.choice((-1, 1)), 1, 1)
-    return Pose(pose.centre + rng.normal(0, shift_mm, 3), pose.axes @ rotation * stretch)
 
 
 def warped(points: Tensor, rng: np.random.Generator, mm: float) -> Tensor:
@@ -53,7 +44,7 @@ def rescanned(image: Tensor, rng: np.random.Generator, bias: float, noise: float
 
 
 def shrunk(image: Tensor, inside: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Atrophy: the rim of the structure that `inside` marks rotations into fluid, above it more than below."""
+    """Atrophy: the rim of the structure that `inside` marks turns into fluid, above it more than below."""
     depth = blurred(blurred(inside.roll(-int(rng.integers(0, 3)), 3)))
     left = inside * ((depth - rng.uniform(0.4, 0.65)) * 5 + 0.5).clamp(0, 1)
     fluid = rng.uniform(0.15, 0.5) * (image * inside).sum() / inside.sum().clamp_min(1)

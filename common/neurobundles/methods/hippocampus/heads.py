@@ -14,10 +14,10 @@ from torch import Tensor
 from ...data.errors import Refusal
 from ...data.reading import read_volume
 from ...transforms.grids import box_within, spacing_of
+from ...transforms.preprocessing import intensities_of
 from ...transforms.volumes import PlacedVolume, Pose
 from . import synthesis
 from .checks import side_numbers
-from .inferer import intensities_of
 from .network import CROP_MM, FREESURFER_PROTOCOL, OUTPUT_PROTOCOL
 from .pose import REACH_MM, SOURCE_MM, Blob, crop_poses
 

@@ -11,30 +11,16 @@ from monai.transforms import MapTransform
 from nibabel import affines
 from torch import Tensor, nn
 
-from ...data.errors import Refusal
-from ...data.geometry import format_numbers
 from ...networks.ensemble import members_of
 from ...networks.fusing import FusedCopies
 from ...runtime import compute_type, exact_fp32
 from ...transforms.grids import placed_like, spacing_of
-from ...transforms.preprocessing import source_of
+from ...transforms.preprocessing import intensities_of, require_size_of_a_head
 from ...transforms.volumes import PlacedVolume
 from .cascade import Stage, run_cascade
 from .measures import measure_head
 
-MAX_EXTENT_MM = 600
 HEAD_META = "head_measures"
-
-
-def intensities_of(data: Mapping[str, Any]) -> Tensor:
-    """The first contrast of a z-scored case, with no signal at 0."""
-    image, mask = data["image"].as_tensor()[:1], data["mask"].as_tensor()
-    empty = float(data["background"][0])
-    floor, dark = np.quantile(image[:, ::3, ::3, ::3][mask[:, ::3, ::3, ::3]].numpy(), (0.001, 0.05))
-    if dark > empty - 0.5:
-        return image - empty
-    # Tissue lies well below empty space, as when it alone was z-scored. Its darkest is the best sign of no signal.
-    return (image - float(floor)).clamp_min_(0) * mask
 
 
 class ToHeadd(MapTransform):
@@ -45,10 +31,7 @@ class ToHeadd(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = data["image"]
-        extent = spacing_of(image) * image.shape[1:]
-        if extent.max() > MAX_EXTENT_MM:
-            cause = f"spans {format_numbers(extent)} mm, beyond the limit of {MAX_EXTENT_MM}"
-            raise Refusal(f"{source_of(data)}: {cause}; check its voxel size")
+        require_size_of_a_head(image)
         shifted = placed_like(intensities_of(data), image)
         return {**data, "image": shifted, "native_image": image, "native_mask": data["mask"]}
 

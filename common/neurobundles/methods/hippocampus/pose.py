@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from ...extraction.network import relative_to_brain
 from ...transforms.grids import crop
 from ...transforms.volumes import PlacedVolume, Pose
 
@@ -53,7 +53,4 @@ def scaled_crop(image: Tensor) -> Tensor:
 
 
 def scaled_head(head: Tensor, brain: Tensor | None = None) -> Tensor:
-    """Divided by the mean of the `brain`, or, while that is unknown, of all that is brighter than air."""
-    weights = head > head.mean() if brain is None else brain
-    level = (head * weights).sum() / weights.sum().clamp_min(1e-6)
-    return torch.clamp(head / level.clamp_min(1e-6), 0, 3) - 0.5
+    return relative_to_brain(head, brain) - 0.5

@@ -16,8 +16,9 @@ from ...data.scan import read_scan
 from ...progress import with_progress
 from ...sampling.bank import Patches
 from ...sampling.batches import Batch, Cases, SeededBatches
+from ...transforms.augmentation import random_pose
 from ...transforms.volumes import PlacedVolume, Pose
-from .augmentation import blurred, moved, rescanned, shrunk, thick_voxels, warped
+from .augmentation import blurred, rescanned, shrunk, thick_voxels, warped
 from .heads import Head, Side, head_from_label_map, sides_of
 from .network import BRAIN, CROP_MM, CROP_SHAPE, DECATHLON_PROTOCOL, HEAD_MM, HEAD_SHAPE, INTRACRANIAL, PROTOCOLS
 from .pose import SOURCE_MM, scaled_crop, scaled_head
@@ -81,7 +82,9 @@ class HeadSampler(SeededBatches):
 
     def _crop(self, head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         side: Side = head.sides[rng.integers(len(head.sides))]
-        points = warped(moved(side.pose, rng, degrees=6, shift_mm=1.5, zoom=0.06).points(CROP_SHAPE, CROP_MM), rng, 1.5)
+        points = warped(
+            random_pose(side.pose, rng, degrees=6, shift_mm=1.5, zoom=0.06).points(CROP_SHAPE, CROP_MM), rng, 1.5
+        )
         source = side.image.with_values(synthetic_scan(side.image.values, rng)) if head.is_label_map else side.image
         image, inside = source.sample(points), side.inside.sample(points)
         image = 0.65 * image * inside.sum() / (image * inside).sum().clamp_min(1e-9)  # about 1 in white matter
@@ -118,7 +121,9 @@ def _whole_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     source, is_t1 = head.image, rng.random() < 0.8
     if head.is_label_map:
         source = source.with_values(synthetic_scan(source.values, rng, is_t1)).at_most(SOURCE_MM)
-    pose = moved(Pose(head.centre, np.eye(3)), rng, degrees=rng.uniform(5, 22), shift_mm=rng.uniform(2, 14), zoom=0.06)
+    pose = random_pose(
+        Pose(head.centre, np.eye(3)), rng, degrees=rng.uniform(5, 22), shift_mm=rng.uniform(2, 14), zoom=0.06
+    )
     points = warped(pose.points(HEAD_SHAPE, HEAD_MM), rng, 4.0)
     image, targets = source.sample(points), head.targets.sample(points)
     brain = targets[BRAIN : BRAIN + 1]

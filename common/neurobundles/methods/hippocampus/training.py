@@ -1,7 +1,6 @@
 """The loss, the score and the metadata of training the two stages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,9 +58,4 @@ class DescribeHeads:
         targets = [head.targets for head in self.sampler.sets[0] if head.targets]
         if volumes := [float(target.values[BRAIN].float().sum() * target.spacing.prod()) for target in targets]:
             metadata = metadata.with_calibration(brain_mm3=[round(min(volumes)), round(max(volumes))])
-        if not self.output_labels:
-            return metadata
-        if self.output_labels.keys() != metadata.classes.keys():
-            raise Refusal(f"--output_labels must name the classes {', '.join(metadata.classes)}")
-        classes = {name: self.output_labels[name] for name in metadata.classes}
-        return replace(metadata, classes=classes, merged_values={}, others_are_background=False)
+        return metadata.with_output_labels(self.output_labels)

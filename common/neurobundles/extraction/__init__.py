@@ -1,0 +1,1 @@
+"""Brain extraction for any contrast and age: a small network, its transform, and what it was trained on."""

@@ -1,0 +1,98 @@
+"""Finding the brain in one scan: a look at all of it, and a second one, centred and at the size of an adult."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..transforms.components import largest_component, without_holes
+from ..transforms.volumes import PlacedVolume, Pose
+from .network import BRAIN, BRAIN_IF_FLUID_IS_BRIGHT, SHAPE, VAULT, VOXEL_MM, relative_to_brain, size_of
+
+LEAST_BRAIN_MM3, MOST_VAULT_MM3 = 6e4, 3e6  # under a brain of 24 weeks, and over an adult's with hydrocephalus
+LEAST_CERTAINTY = 0.75
+Network = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class FoundBrain:
+    """Both volumes are on one coarse grid, in the millimetres of the scan's own axes."""
+
+    head: PlacedVolume  # about 1 in the brain
+    shares: PlacedVolume  # of each voxel, by output
+
+    @property
+    def brain_mm3(self) -> float:
+        return self._mm3(BRAIN)
+
+    @property
+    def vault_mm3(self) -> float:
+        return self._mm3(VAULT)
+
+    @property
+    def certainty(self) -> float:
+        """The mean probability of the vault where it may be."""
+        vault = self.shares.values[VAULT]
+        return float(vault.square().sum() / vault.sum().clamp_min(1e-6))
+
+    @property
+    def is_plausible(self) -> bool:
+        return self.brain_mm3 > LEAST_BRAIN_MM3 and self.vault_mm3 < MOST_VAULT_MM3 and self.certainty > LEAST_CERTAINTY
+
+    @property
+    def bright_fluid(self) -> float:
+        """Near 1 for T2, and near 0 for T1."""
+        return self._mm3(BRAIN_IF_FLUID_IS_BRIGHT) / max(self.brain_mm3, 1e-6)
+
+    @property
+    def centre(self) -> np.ndarray:
+        vault = self.shares.values[VAULT].numpy()
+        return self.shares.places(np.array(ndimage.center_of_mass(vault + 1e-12)))
+
+    def signal_around(self) -> tuple[float, float]:
+        """The tissue beyond the vault's rim, over the vault's volume; and the share of its top that scalp covers."""
+        vault, is_tissue = self.shares.values[VAULT].numpy() > 0.5, self.head.values[0].numpy() > 0.2
+        near = ndimage.binary_dilation(vault, iterations=2)
+        scalp = ndimage.binary_dilation(near, iterations=2) & ~ndimage.binary_dilation(vault)
+        scalp[:, :, : vault.shape[2] // 2] = False
+        return np.sum(is_tissue & ~near) / max(vault.sum(), 1), np.sum(is_tissue & scalp) / max(scalp.sum(), 1)
+
+    def _mm3(self, output: int) -> float:
+        return float(self.shares.values[output].sum() * self.shares.spacing.prod())
+
+
+def find_brain(signal: PlacedVolume, network: Network, looks: int = 2) -> FoundBrain:
+    """`signal` is 0 in air."""
+    source = signal.at_most(0.8 * VOXEL_MM)
+    shape = (8 * np.ceil(signal.extent / VOXEL_MM / 8).clip(min=3)).astype(int).tolist()
+    found = _look(source, signal.middle, shape, VOXEL_MM, network)
+    for _ in range(looks - 1):
+        if found.brain_mm3 > LEAST_BRAIN_MM3 / 4:
+            mm = VOXEL_MM * max(size_of(found.vault_mm3), 0.4)
+            found = _look(signal.at_most(0.8 * mm), found.centre, list(SHAPE), mm, network, found.shares)
+    return found
+
+
+def _look(
+    source: PlacedVolume,
+    centre: np.ndarray,
+    shape: list[int],
+    mm: float,
+    network: Network,
+    earlier: PlacedVolume | None = None,
+) -> FoundBrain:
+    points = Pose(centre, np.eye(3)).points(shape, mm)
+    head = source.sample(points)
+    brain = None if earlier is None else earlier.with_values(earlier.values[[BRAIN]]).sample(points)
+    shares = network(relative_to_brain(head, brain)[None])[0].sigmoid().contiguous()
+    vault = largest_component(shares[VAULT].maximum(shares[BRAIN]))
+    shares *= vault > 0
+    is_inside = vault > 0.5
+    shares[VAULT] = vault.masked_fill(torch.from_numpy(without_holes(is_inside.numpy())) & ~is_inside, 1)
+    return FoundBrain(
+        PlacedVolume.centred(relative_to_brain(head, shares[[BRAIN]]), mm, centre),
+        PlacedVolume.centred(shares, mm, centre),
+    )

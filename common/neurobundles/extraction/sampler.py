@@ -1,0 +1,130 @@
+"""Batches of whole heads of any age and contrast, with and without skull."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ..data.case import Case
+from ..data.finding import find_cases
+from ..progress import with_progress
+from ..sampling.batches import Batch, SeededBatches
+from ..transforms.augmentation import ScannerEffects, random_pose, smooth_noise
+from ..transforms.volumes import Pose
+from .heads import Head, draw_tissues, head_from_label_map, head_from_scan, painted, with_tissues
+from .network import SHAPE, VOXEL_MM, relative_to_brain, size_of
+
+CPU = torch.device("cpu")
+BRIGHT_FLUID_CHANCE, FIRST_LOOK_CHANCE, THIN_SKULL_CHANCE = 0.4, 0.35, 0.5
+STRIPPED_CHANCE, CUT_CHANCE, NO_HEAD_CHANCE = 0.22, 0.35, 0.02
+
+
+class WholeHeadSampler(SeededBatches):
+    """Real heads, from T1 `cases` with DLMUSE's labels, take turns with heads painted from `label_maps_dir`.
+
+    Batches are made on the host. To keep up with a GPU, that takes about ten `workers`.
+    """
+
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        label_maps_dir: str | Path | None = None,
+        batch_size: int = 2,
+        workers: int = 0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__([{"case": case} for case in cases], seed=seed)
+        self.cases, self.label_maps_dir, self.batch_size, self.workers = cases, label_maps_dir, batch_size, workers
+
+    @cached_property
+    def sets(self) -> list[list[Head]]:
+        maps = [case.path for case in find_cases(Path(self.label_maps_dir))] if self.label_maps_dir else []
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            real = list(with_progress(pool.map(head_from_scan, self.cases), "reading", len(self.cases)))
+            return [real, list(pool.map(head_from_label_map, maps))] if maps else [real]
+
+    def __iter__(self) -> Iterator[Batch]:
+        assert self.sets  # read once, and not by each worker
+        steps: Any = range(self.step, sys.maxsize)
+        batch_of: Any = self.batch  # without a batch size, it gets single steps
+        for batch in DataLoader(steps, batch_size=None, num_workers=self.workers, collate_fn=batch_of):
+            self.step += 1
+            yield batch
+
+    def batch(self, step: int) -> Batch:
+        rng = self.generator(step)
+        in_turn = [self.sets[(step * self.batch_size + index) % len(self.sets)] for index in range(self.batch_size)]
+        pairs = [random_head(heads[rng.integers(len(heads))], rng) for heads in in_turn]
+        images, targets = (torch.stack(part) for part in zip(*pairs, strict=True))
+        return {"image": images, "label": targets}
+
+
+def random_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The network's input and its targets."""
+    is_first_look, has_bright_fluid = rng.random() < FIRST_LOOK_CHANCE, rng.random() < BRIGHT_FLUID_CHANCE
+    # The first look sees a head at its own size, and anywhere.
+    size = np.exp(rng.uniform(np.log(0.48), np.log(1.15))) if is_first_look else 1.0
+    shift_mm = 22 / size if is_first_look else 3
+    pose = random_pose(Pose(head.centre, np.eye(3)), rng, rng.uniform(4, 22), shift_mm, zoom=0.07)
+    points = pose.points(SHAPE, VOXEL_MM * size_of(head.vault_mm3) / size)
+    points += rng.uniform(0, 3) * smooth_noise(3, SHAPE, 18 * size, rng, CPU).permute(1, 2, 3, 0)
+    hull = head.hull.sample(points, padding="border")
+    if rng.random() < THIN_SKULL_CHANCE:
+        points = _with_thinner_skull(points, hull[0], head.centre, rng)
+    brain, vault = head.masks.sample(points).chunk(2)
+    tissues = draw_tissues(has_bright_fluid, rng)
+    if head.is_label_map:
+        image = head.image.with_values(painted(head.image.values, tissues, rng)).sample(points)
+        image *= smooth_noise(1, SHAPE, 2, rng, CPU).mul_(rng.uniform(0, 0.35)).mul_(1.1 - vault).exp_()
+    else:
+        image = head.image.sample(points).clamp_min_(0)
+        if has_bright_fluid or rng.random() < 0.4:
+            image = with_tissues(image, vault, tissues, rng)
+    if rng.random() < NO_HEAD_CHANCE:
+        image = smooth_noise(1, SHAPE, rng.uniform(0.7, 4), rng, CPU).mul_(rng.uniform(0.03, 1)).add_(1).abs_()
+        brain, vault = torch.zeros_like(brain), torch.zeros_like(vault)
+    image = _rescanned(relative_to_brain(image, brain if brain.any() else None), rng)
+    kept = _kept(points, hull, brain, head.centre, rng)
+    image, brain, vault = image * kept, brain * kept, vault * kept
+    image = relative_to_brain(image, None if is_first_look or brain.sum() < 100 else brain)
+    return image, torch.cat([brain, vault, brain * has_bright_fluid])
+
+
+def _with_thinner_skull(points: Tensor, hull: Tensor, centre: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """All between the brain and the air is pressed together, as in an infant."""
+    outwards = points - points.new_tensor(centre)
+    reach = (hull * rng.uniform(0.3, 2)).clamp_(0, rng.uniform(6, 14))
+    return points.addcmul(outwards, (reach / outwards.square().sum(-1).sqrt_().clamp_min_(1))[..., None])
+
+
+def _rescanned(image: Tensor, rng: np.random.Generator) -> Tensor:
+    effects = ScannerEffects([VOXEL_MM * 0.7] * 3, max_blur=0.9, max_thickness=2.2, max_bias=0.25, max_noise=0.06)
+    batch, mean = image[None] ** float(np.exp(rng.normal(0, 0.2))) - 1, image.new_ones(())
+    for effect, chance in (
+        (effects.biased, 0.85),
+        (effects.coarser, 0.4),
+        (effects.ghosted, 0.1),
+        (effects.noisier, 0.5),
+    ):
+        if rng.random() < chance:
+            batch = effect(batch, mean, rng)
+    return batch[0].add_(1).abs_()
+
+
+def _kept(points: Tensor, hull: Tensor, brain: Tensor, centre: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """What skull stripping, defacing and the field of view leave of each voxel."""
+    kept = torch.ones_like(brain)
+    if rng.random() < STRIPPED_CHANCE:
+        kept = ((rng.uniform(-1.5, 4) - hull) / VOXEL_MM + 0.5).clamp_(0, 1).maximum(brain)
+    while rng.random() < CUT_CHANCE:
+        direction = rng.normal((0, 0.3, -0.8), 0.7)
+        beyond = (points - points.new_tensor(centre)) @ points.new_tensor(direction / np.linalg.norm(direction))
+        kept *= beyond < rng.uniform(15, 100)
+    return kept

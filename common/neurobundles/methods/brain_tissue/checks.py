@@ -1,0 +1,135 @@
+"""Quality control: of the scans before the network runs, and of what it made of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from monai.transforms import MapTransform
+
+from ...data.geometry import format_numbers
+from ...extraction.finding import FoundBrain
+from ...extraction.network import BRAIN
+from ...qc.checks import QCResult
+from ...qc.transforms import CurrentMetadata
+from ...transforms.grids import spacing_of
+from ...transforms.preprocessing import source_of
+from .inputs import CONTRASTS
+from .structures import BRAIN_STEM, CEREBELLUM, CLASSES, CORTEX, CSF, DEEP_GREY, VENTRICLES, WHITE_MATTER
+
+COARSEST_MM = 2.05
+LEAST_VARIATION = 0.04  # of a brain's intensities, between its quartiles
+VOTES = {"T1": (0.0, 0.9), "T2": (0.4, 1.0)}  # the extractor's, for bright fluid
+LEAST_QUALITY = 0.8
+LEAST_COVERED = 0.98
+MOST_EXPOSED = 0.03  # of the mask's surface
+LARGEST_FACE = 0.2  # of the mask's largest section
+LEAST_WIDTH = 0.55  # of its length; a hemisphere has 0.4
+SIDES = ("on the left", "on the right"), ("at the back", "at the front"), ("at the bottom", "at the top")
+LARGEST_UNMYELINATED_MM3 = 9.5e5
+# Of the brain without its fluid, from a preterm infant's to an old adult's.
+SHARES = {CORTEX: (0.25, 0.66), WHITE_MATTER: (0.2, 0.6), DEEP_GREY: (0.025, 0.11)}
+HINDBRAIN_SHARES = {CEREBELLUM: (0.025, 0.17), BRAIN_STEM: (0.005, 0.035)}
+
+
+class CheckScansd(MapTransform):
+    """Refuse scans that show no brain, or not the contrast of their name. With `force`, they are flagged instead."""
+
+    def __init__(self, metadata: CurrentMetadata, force: bool = False) -> None:
+        super().__init__("image")
+        self.metadata, self.force = metadata, force
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if self.metadata().phantom_size:
+            return dict(data)
+        result = check_scans(dict(zip(data["contrasts"], data["brains"], strict=True)), data["grid"].spacing_mm)
+        return {**data, "warnings": [*data["warnings"], *result.enforce(source_of(data), self.force)]}
+
+
+def check_scans(brains: Mapping[str, FoundBrain], spacing_mm: np.ndarray) -> QCResult:
+    if not next(iter(brains.values())).is_plausible:
+        return QCResult(errors=["no brain was found; is it a T1 or T2 scan of a head, with the right voxel size?"])
+    result = QCResult()
+    for name, brain in brains.items():
+        other = CONTRASTS[name == CONTRASTS[0]]
+        if _variation(brain) < LEAST_VARIATION:
+            result.errors.append(f"its {name} shows next to no contrast within the brain; is it a CT, or noise?")
+        elif not VOTES[name][0] <= min(brain.bright_fluid, 1) <= VOTES[name][1]:
+            fluid = "bright" if other == "T2" else "dark"
+            result.errors.append(f"its {name} looks like a {other}, as fluid is {fluid}; is it misnamed or swapped?")
+    if spacing_mm.max() > COARSEST_MM:
+        result.warnings.append(f"its voxels are {format_numbers(spacing_mm)} mm; the model is for 2 mm or finer")
+    return result
+
+
+def _variation(brain: FoundBrain) -> float:
+    inside = brain.head.values[0][brain.shares.values[BRAIN] > 0.5].numpy()
+    return float(np.subtract(*np.quantile(inside, (0.75, 0.25)))) if inside.size else np.inf
+
+
+class CheckTissued(MapTransform):
+    """Add `measures` and `warnings` from the probabilities in `pred`, on the model's grid.
+
+    Anatomy is checked only for the seven classes. Without `needs_hindbrain`, cerebellum and brain stem may be missing.
+    """
+
+    def __init__(self, metadata: CurrentMetadata, needs_hindbrain: bool = True) -> None:
+        super().__init__("pred")
+        self.metadata, self.needs_hindbrain = metadata, needs_hindbrain
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        metadata, half = self.metadata(), (slice(None), *[slice(None, None, 2)] * 3)
+        image = data["image"].as_tensor()[half].numpy()
+        highest, classes = (part.cpu().numpy() for part in data["pred"].as_tensor()[half].max(0))
+        mask = image.any(0)
+        if not np.isfinite(highest).all() or not classes[mask].any():
+            return dict(data)  # later steps refuse these
+        quality = float(highest[mask & (classes > 0)].mean())
+        notes, warnings = list(data["notes"]), list(data["warnings"])
+        for name, covered in zip(CONTRASTS, (image > 0)[:, mask].mean(1), strict=True):
+            if 0 < covered < LEAST_COVERED:
+                notes.append(f"its {name} covers {covered:.0%} of the brain, and the rest is from one contrast")
+        if list(metadata.classes) == list(CLASSES) and not metadata.phantom_size:
+            if quality < LEAST_QUALITY:
+                warnings.append(f"its quality is {quality:.2f}: the network is unsure of much of it")
+            voxel_mm3 = 8 * float(spacing_of(data["image"]).prod())
+            warnings += check_outline(data["image"].as_tensor().any(0).numpy())
+            warnings += check_anatomy(classes * mask, image, voxel_mm3, self.needs_hindbrain)
+        measures = {"brain_mm3": round(data["brains"][0].brain_mm3, 1), "intracranial_mm3": data["intracranial_mm3"]}
+        measures |= {"quality": round(quality, 3), "contrasts": "+".join(data["contrasts"])}
+        return {**data, "measures": measures, "notes": notes, "warnings": warnings}
+
+
+def check_outline(mask: np.ndarray) -> list[str]:
+    """A brain is round, so a flat side is where the scan ends."""
+    sections = [np.trim_zeros(np.count_nonzero(mask, others)) for others in ((1, 2), (0, 2), (0, 1))]
+    for areas, sides in zip(sections, SIDES, strict=True):
+        for face, side in zip((areas[:2], areas[-2:]), sides, strict=True):
+            if face.max() > LARGEST_FACE * areas.max():
+                return [f"part of its brain is cut off {side}"]
+    if len(sections[0]) < LEAST_WIDTH * len(sections[1]):
+        return ["part of its brain is cut off: it is only as wide as one hemisphere"]
+    return []
+
+
+def check_anatomy(classes: np.ndarray, image: np.ndarray, voxel_mm3: float, needs_hindbrain: bool) -> list[str]:
+    counts = np.bincount(classes.ravel(), minlength=len(CLASSES) + 1)
+    tissue = int(counts.sum() - counts[[0, CSF, VENTRICLES]].sum())
+    warnings = []
+    if (exposed := _exposed_share(classes, image.max(0) > 0)) > MOST_EXPOSED:
+        warnings.append(f"part of its brain is cut off: white or deep grey matter makes {exposed:.0%} of its surface")
+    for number, (least, most) in (SHARES | HINDBRAIN_SHARES if needs_hindbrain else SHARES).items():
+        if not least < (share := counts[number] / max(tissue, 1)) < most:
+            name = list(CLASSES)[number - 1]
+            warnings.append(f"{name} is {share:.1%} of its brain, and not the usual {least:.1%} to {most:.1%}")
+    white, cortex = (image[0][classes == number] for number in (WHITE_MATTER, CORTEX))
+    if tissue * voxel_mm3 > LARGEST_UNMYELINATED_MM3 and white.size and white.mean() < cortex.mean():
+        warnings.append("white matter is darker than cortex in its T1, though the brain is no infant's; is it a FLAIR?")
+    return warnings
+
+
+def _exposed_share(classes: np.ndarray, mask: np.ndarray) -> float:
+    padded = np.pad(np.where(mask, classes, -1), 1, constant_values=-1)
+    faces = np.concatenate(
+        [padded[(np.roll(padded, step, axis) < 0) & (padded >= 0)] for axis in range(3) for step in (-1, 1)]
+    )
+    return float(np.isin(faces, (WHITE_MATTER, DEEP_GREY)).mean())
