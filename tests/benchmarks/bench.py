@@ -1,13 +1,11 @@
 """What the benchmarks share: timed processes, and inputs and models that are made once."""
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -24,17 +22,12 @@ BRIEFLY = {"max_epochs": 1, "steps_per_epoch": 30}
 
 def process(words):
     """A command's output, wall time and peak memory."""
-    with tempfile.TemporaryFile("w+") as output:
-        began, child = time.perf_counter(), subprocess.Popen(words, stdout=output, stderr=output)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        output.seek(0)
-        if status:
-            sys.exit(output.read()[-3000:])
-        return output.read(), {
-            "seconds": seconds,
-            "gb": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-        }
+    watched = [sys.executable, Path(__file__).with_name("usage.py"), *words]
+    done = subprocess.run(watched, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stdout[-3000:])
+    output, usage = done.stdout.rstrip().rsplit("\n", 1)
+    return output, json.loads(usage)
 
 
 def with_whole_windows(folder):

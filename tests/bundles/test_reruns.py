@@ -319,3 +319,13 @@ def test_a_dicom_session_gives_the_nifti_volumes_and_lists_its_other_series(segm
     assert "localizer" in skipped["what"]
     assert (row["case"], row["status"]) == ("P007_series-1", "ok")
     assert float(row["GM_mm3"]) == pytest.approx(float(segment(study("a_", 6))["a"]["GM_mm3"]), rel=1e-3)
+
+
+def test_rows_that_other_settings_made_are_flagged_and_counted_on_the_console(segment, study, capsys):
+    study("a_", 4)
+    root = study("b_", 5)
+    segment(root)
+    assert "earlier rows" not in capsys.readouterr().out
+    rows = segment(root / "b_T1.nii.gz", mirror=True)
+    assert [row["status"] for row in rows.values()] == ["flagged", "ok"]
+    assert "1 of the earlier rows" in capsys.readouterr().out

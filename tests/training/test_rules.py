@@ -98,6 +98,9 @@ def test_the_loss_is_monais_over_the_voxels_that_count():
     torch.testing.assert_close(training_loss(monais)(scores, targets[:, None]), expected)
     entropy = training_loss(torch.nn.CrossEntropyLoss())(scores, targets[:, None])
     torch.testing.assert_close(entropy, SegmentationLoss()(scores, targets[:, None]))
+    weighted = torch.nn.CrossEntropyLoss(torch.tensor([1, 3.0, 1]), ignore_index=-1, reduction="none")(scores, targets)
+    ours = SegmentationLoss(class_weights=[1, 3, 1])(scores, targets[:, None])
+    torch.testing.assert_close(ours, weighted[..., :4].mean())
 
 
 def test_frozen_batch_norm_trains_as_it_will_infer():

@@ -113,12 +113,15 @@ def check_affine(path: Path, affine: np.ndarray) -> None:
         raise Refusal(f"{path}: its voxel axes are sheared by {shear_of(affine):.2g}; resample it to a square grid")
 
 
+def axes_in_memory_order(array: np.ndarray) -> list[int]:
+    """From the axis whose steps are longest."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
 def bounding_box(mask: np.ndarray, margin: int = 0) -> Box:
     """The smallest box around the non-zero voxels of a non-empty `mask`, widened as far as the array allows."""
     box = [slice(0, side) for side in mask.shape]
-    for axis in np.argsort(
-        [-abs(stride) for stride in mask.strides]
-    ).tolist():  # each axis narrows what the next has to search
+    for axis in axes_in_memory_order(mask):  # each axis narrows what the next has to search
         filled = np.flatnonzero(mask[tuple(box)].any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
         box[axis] = slice(max(int(filled[0]) - margin, 0), min(int(filled[-1]) + 1 + margin, mask.shape[axis]))
     return tuple(box)

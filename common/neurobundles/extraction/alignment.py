@@ -11,7 +11,7 @@ from nibabel import affines
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from ..data.geometry import SAME_PLACE_MM, Box, bounding_box
+from ..data.geometry import SAME_PLACE_MM, bounding_box
 from ..runtime import checked_device
 from ..transforms.brain import empty_level
 from ..transforms.grids import affine_of, placed_like, spacing_of
@@ -23,7 +23,7 @@ from .network import VAULT, size_of
 
 # So small a movement is within the error of measuring it. A pair on one grid has usually been registered, and what
 # that has left costs the network less than interpolating again.
-ALIGNED_MM = {False: 0.5, True: 1.0}
+ALIGNED_MM, ALIGNED_ON_ONE_GRID_MM = 0.5, 1.0
 LEAST_AGREEMENT = 0.25  # real pairs have over 0.4, and two heads at most 0.15
 PLANES_AT_ONCE = 16
 
@@ -54,8 +54,7 @@ class AlignContrastsd(MapTransform):
             matrix = found.matrix if found else by_headers
             if matrix is not by_headers:
                 case["notes"].append(f"its {name} was moved by {_movement(by_headers, matrix, brain.centre)}")
-            box = bounding_box(data["mask"].as_tensor()[0].numpy()) if "mask" in data else None
-            channels.append(_on_grid_of(image, partner, matrix, box))
+            channels.append(_on_grid_of(image, partner, matrix, data.get("mask")))
             case["movements"][name] = _to_world(partner) @ matrix @ np.linalg.inv(_to_world(image))
             case["contrasts"].append(name)
             case["brains"].append(its_brain)
@@ -76,7 +75,8 @@ class AlignContrastsd(MapTransform):
         fixed, moving = (one.with_values(one.values.to(self.device)) for one in map(signal_of, (image, partner)))
         registration = RigidRegistration(fixed, moving, places, size_of(brain.vault_mm3))
         found = registration.refined(by_headers)
-        unmoved, least_mm = registration.scored(by_headers), ALIGNED_MM[_shares_grid(image, partner, by_headers)]
+        unmoved = registration.scored(by_headers)
+        least_mm = ALIGNED_ON_ONE_GRID_MM if _shares_grid(image, partner, by_headers) else ALIGNED_MM
         is_near = registration.distance_mm(found.matrix, by_headers) < least_mm
         if unmoved.agreement > LEAST_AGREEMENT and (is_near or unmoved.agreement >= found.agreement):
             return unmoved
@@ -104,8 +104,8 @@ def _shares_grid(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray) -> 
     return bool(partner.shape == image.shape and gap < SAME_PLACE_MM)
 
 
-def _on_grid_of(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray, box: Box | None) -> Tensor:
-    """Within `box`, if only that is needed."""
+def _on_grid_of(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray, mask: MetaTensor | None) -> Tensor:
+    """Only within the box of `mask`, if there is one."""
     spacing, values = spacing_of(image), partner.as_tensor()
     if _shares_grid(image, partner, matrix):
         return values[0]
@@ -114,7 +114,8 @@ def _on_grid_of(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray, box:
     if source.spacing.min() < 0.7 * spacing.min():
         source = source.at_most(0.7 * spacing.min())
     channel = torch.full(image.shape[1:], level)
-    rows, *others = box or [slice(0, side) for side in channel.shape]
+    whole = [slice(0, side) for side in channel.shape]
+    rows, *others = whole if mask is None else bounding_box(mask.as_tensor()[0].numpy())
     for start in range(rows.start, rows.stop, PLANES_AT_ONCE):
         part = slice(start, min(start + PLANES_AT_ONCE, rows.stop)), *others
         middle = affines.apply_affine(matrix, np.array([span.start + span.stop for span in part]) / 2 * spacing)

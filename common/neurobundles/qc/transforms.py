@@ -66,7 +66,9 @@ class MeasureVolumesd(MapTransform):
             if name in volumes:  # a class has this column
                 measures[f"{other}_mm3"] = measures.pop(f"{name}_mm3")
         result = {"volumes_mm3": volumes, "measures": measures, "doubts": warnings, "notes": data["notes"]}
-        return {**data, "warnings": warnings, "result": result}
+        # Only MONAI Label gives `image_path`. Its writer would transpose a MetaTensor in memory, and then back again.
+        pred = data["pred"].as_tensor() if "image_path" in data else data["pred"]
+        return {**data, "pred": pred, "warnings": warnings, "result": result}
 
 
 def _voxel_counts(data: Mapping[str, Any], values: Sequence[int]) -> list[int]:

@@ -37,6 +37,8 @@ def write_overview(output: OutputFolder, cases: Sequence[Case], scheme: LabelSch
             log.warning(
                 "%d of the %d cases have no result yet; other parts or another run must add them", waiting, len(ids)
             )
+        if older := sum(row.recipe != recipe.digest and row.status != "failed" for row in rows if row.case not in ids):
+            log.warning("Flagged %d of the earlier rows, which another model, other settings or code made", older)
         tables = {
             "volumes.csv": volumes_csv(rows, list(recipe.classes)),
             "metrics.csv": metrics_csv(rows) if summary or any(row.metrics for row in rows) else None,

@@ -1,6 +1,6 @@
 """Losses that leave out `IGNORED` voxels. Targets are class numbers shaped (batch, 1, ...), as in MONAI."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,16 +14,20 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class SegmentationLoss(nn.Module):
-    """Cross-entropy plus `dice_weight` times the batch's soft Dice loss."""
+    """Cross-entropy plus `dice_weight` times the batch's soft Dice loss.
 
-    def __init__(self, dice_weight: float = 0.0) -> None:
+    `class_weights`, with the background's first, multiply the cross-entropy of each class's voxels.
+    """
+
+    def __init__(self, dice_weight: float = 0.0, class_weights: Sequence[float] | None = None) -> None:
         super().__init__()
-        self.dice_weight = dice_weight
+        self.dice_weight, self.class_weights = dice_weight, class_weights
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         log_probabilities, targets = logits.log_softmax(1).flatten(2), targets.flatten(1).long()
         is_counted = targets != IGNORED
-        entropy = F.nll_loss(log_probabilities, targets, ignore_index=IGNORED, reduction="sum")
+        weights = logits.new_tensor(self.class_weights) if self.class_weights else None
+        entropy = F.nll_loss(log_probabilities, targets, weights, ignore_index=IGNORED, reduction="sum")
         loss = entropy / is_counted.sum().clamp_min(1)
         if not self.dice_weight:
             return loss

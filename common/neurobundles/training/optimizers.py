@@ -39,9 +39,8 @@ class Muon(torch.optim.AdamW):
     def _step_kernel(self, weight: Any, group: dict[str, Any]) -> None:
         state, decay = self.state[weight], group["betas"][0]
         if not state:
-            state.update(
-                step=torch.tensor(0.0), momentum=torch.zeros_like(weight)
-            )  # AdamW loads no state without `step`
+            # AdamW loads no state without `step`.
+            state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(weight))
         direction = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - decay), decay).flatten(1)
         weight.mul_(1 - group["lr"] * group["weight_decay"])
         weight.sub_(

@@ -5,6 +5,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ..data.geometry import axes_in_memory_order
+
 
 def components_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's component number, and each number's count of voxels. Number 0, all else, counts none."""
@@ -16,11 +18,12 @@ def components_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def large_components(mask: np.ndarray, least_voxels: float = 0, least_share: float = 0) -> np.ndarray:
     """The largest component, and those that reach both `least_voxels` and that share of the largest."""
-    numbers, sizes = components_of(mask)
+    order = axes_in_memory_order(mask)  # in any other, SciPy takes several times as long
+    numbers, sizes = components_of(mask.transpose(order))
     is_kept = sizes >= max(least_voxels, least_share * sizes.max())
     is_kept[sizes.argmax()] = True
     is_kept[0] = False
-    return np.asarray(is_kept[numbers])
+    return np.asarray(is_kept[numbers]).transpose(np.argsort(order))
 
 
 def without_holes(mask: np.ndarray) -> np.ndarray:

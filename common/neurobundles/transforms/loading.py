@@ -9,6 +9,7 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
+from ..data.geometry import axes_in_memory_order
 from ..data.items import as_case
 from ..data.labels import LabelScheme, read_label, to_classes
 from ..data.reading import Volume
@@ -75,7 +76,7 @@ def _stacked(channels: Sequence[np.ndarray]) -> torch.Tensor:
     """Keeps the first channel's order in memory, as transposing a whole head takes longer than reading it."""
     if len(channels) == 1 and min(channels[0].strides) > 0 and channels[0].flags.writeable:
         return torch.from_numpy(channels[0])[None]
-    order = np.argsort([-abs(stride) for stride in channels[0].strides], kind="stable")
+    order = axes_in_memory_order(channels[0])
     dtype = np.result_type(*channels)
     stored = np.empty((len(channels), *np.take(channels[0].shape, order)), dtype)
     stack = stored.transpose(0, *(1 + np.argsort(order)))
