@@ -39,7 +39,7 @@ NEONATES = {
 }
 TEMPLATES = {"CSF": ([1, 4], [1]), "grey": ([2, 6], [2]), "white": ([3], [3])}
 OASIS = {"cortex": ([2], CORTEX)}
-IXI = {"brain": (range(2, 8), range(2, 256))}
+IXI = {"brain": (range(2, 8), range(2, 256)), "brain and fluid": (range(1, 8), range(1, 256))}
 
 
 def scores(model, case, classes, images=None, is_within_labels=False):

@@ -116,8 +116,10 @@ def test_the_recipe_of_the_shipped_weights_runs_also_with_another_network(tmp_pa
     save(tmp_path / "maps" / "a.nii", *phantom_label_map(3))
     network = {"_target_": "SegResNet", "in_channels": "@in_channels", "out_channels": "@out_channels"}
     overlay = write_overlay(tmp_path / "own.yaml", {"network_def": network})
+    first = tmp_path / "first"
     folders = {"dataset_dir": tmp_path / "ixi", "label_maps_dir": tmp_path / "maps", "ckpt_dir": tmp_path / "m"}
-    run("brain_tissue", "train+from_scratch", overlay, **folders, **TINY["brain_tissue"])
+    run("brain_tissue", "train+from_scratch", overlay, **folders | {"ckpt_dir": first}, **TINY["brain_tissue"])
+    run("brain_tissue", "train+from_scratch+second_round", overlay, init_from=first, **folders, **TINY["brain_tissue"])
     metadata, shipped = (
         read_metadata(folder / "model.pt") for folder in (tmp_path / "m", ROOT / "bundles/brain_tissue/models")
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 
 from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
@@ -12,7 +13,8 @@ from neurobundles.methods.brain_tissue.contrast import Contrast
 from neurobundles.methods.brain_tissue.inputs import middle_of_mask, network_input
 from neurobundles.methods.brain_tissue.label_maps import brain_map_of
 from neurobundles.methods.brain_tissue.sampler import TissueSampler
-from neurobundles.methods.brain_tissue.structures import CORTEX, VENTRICLES, WHITE_MATTER
+from neurobundles.methods.brain_tissue.structures import CORTEX, CSF, VENTRICLES, WHITE_MATTER
+from neurobundles.methods.brain_tissue.sulci import OpenSulcid
 from neurobundles.methods.brain_tissue.synthesis import painted
 from neurobundles.sampling.batches import IGNORED
 from neurobundles.transforms.grids import placed_like
@@ -40,6 +42,16 @@ def test_contrast_is_inverted_at_birth_flat_in_between_and_an_adults_later(maps)
     assert t1_at_birth < 1 < t2_at_birth
     assert adult_t2 < 1 < adult_t1
     assert np.abs(np.array(between) - 1).min(0).max() < 0.05
+
+
+def test_dark_cortex_becomes_fluid_also_under_a_bias_field():
+    layers = [WHITE_MATTER] * 4 + [CORTEX] * 2 + [CSF] + [CORTEX] * 2
+    truth = torch.tensor(layers * 12, dtype=torch.uint8).view(1, -1, 1, 1).repeat(1, 1, 4, 4)
+    t1 = torch.tensor([0, 0.3, 0.7, 1])[truth.long()] * torch.linspace(0.5, 1.5, truth.shape[1]).view(-1, 1, 1)
+    closed = truth.clone()
+    closed[:, :, 1:] = truth.masked_fill(truth == CSF, CORTEX)[:, :, 1:]
+    opened = OpenSulcid()({"image": MetaTensor(torch.cat([t1, 0 * t1])), "label": MetaTensor(closed)})
+    assert opened["label"].as_tensor().equal(truth)
 
 
 def test_batches_follow_from_the_step_and_have_either_contrast_or_both(maps):

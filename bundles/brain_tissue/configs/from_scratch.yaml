@@ -1,4 +1,4 @@
-# An overlay for train.yaml that reproduces the ready weights. The bundle's page has the command.
+# An overlay for train.yaml that gives the first round of the ready weights. The bundle's page has the command.
 # dataset_dir is the IXI heads with their DLMUSE labels, and label_maps_dir is SynthSeg's label maps.
 labels:
   csf: 1
