@@ -18,12 +18,12 @@ def components_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def large_components(mask: np.ndarray, least_voxels: float = 0, least_share: float = 0) -> np.ndarray:
     """The largest component, and those that reach both `least_voxels` and that share of the largest."""
-    order = axes_in_memory_order(mask)  # in any other, SciPy takes several times as long
+    order = axes_in_memory_order(mask)  # in any other, SciPy is slower
     numbers, sizes = components_of(mask.transpose(order))
     is_kept = sizes >= max(least_voxels, least_share * sizes.max())
     is_kept[sizes.argmax()] = True
     is_kept[0] = False
-    return np.asarray(is_kept[numbers]).transpose(np.argsort(order))
+    return np.asarray(is_kept[numbers]).transpose(np.argsort(order).tolist())
 
 
 def without_holes(mask: np.ndarray) -> np.ndarray:
