@@ -11,7 +11,7 @@ comma := ,
 space := $(subst ,, )
 MODELS ?= $(subst $(space),$(comma),$(NAMES))
 
-.PHONY: install demo test lint bench race other-scanners reproduce paper-tables bundles test-install test-label label
+.PHONY: install demo test lint bench race cross-validate other-scanners reproduce paper-tables bundles test-install test-label label
 
 install: $(VENV)/installed
 
@@ -39,6 +39,9 @@ bench: install
 
 race: install
 	$(BIN)/python -m tests.benchmarks.race $(ARGS)
+
+cross-validate: install
+	$(BIN)/python -m tests.benchmarks.cross_validation $(ARGS)
 
 other-scanners: install
 	$(BIN)/python -m tests.benchmarks.other_scanners $(ARGS)

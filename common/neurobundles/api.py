@@ -26,7 +26,7 @@ from .model.folder import network_of
 from .model.metadata import ModelMetadata
 
 PathLike = str | os.PathLike[str]
-OF_COMMANDS_ONLY = ("input", "dataset_dir", "output_dir", "part", "probabilities", "submission")
+OF_COMMANDS_ONLY = ("input", "dataset_dir", "output_dir", "part", "probabilities", "save_stripped", "submission")
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class Peer:
             scaler.step(optimizer)
             scaler.update()
             spent += (time.monotonic() - began) / 60
-            if spent >= minutes * (len(curve) + 1) / VALIDATIONS:
+            if validate and spent >= minutes * (len(curve) + 1) / VALIDATIONS:
                 curve.append((spent, validate()))
                 print(f"peer: {spent:.1f} minutes, validation Dice {curve[-1][1]:.4f}", flush=True)
         return curve
@@ -169,6 +169,6 @@ def train_peer(train, val, channels, minutes, folder, device, precision):
         mask = folder / "validation.nii"
         return np.mean([mean_dice(peer.segment(c.files_for(channels), mask), c.labels["label"]) for c in val]).item()
 
-    curve = peer.fit(images, labels, minutes, validate)
+    curve = peer.fit(images, labels, minutes, validate if val else None)
     peer.save(folder / "model.pt")
     return curve

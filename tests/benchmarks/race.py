@@ -39,7 +39,9 @@ def run_peer(folder, minutes, parts, channels, arguments):
 def run_bundle(folder, name, minutes, settings, parts, channels, arguments):
     bundle, _, overlay = name.partition("+")
     val, test = (",".join(case.id for case in part) for part in parts[1:])
-    settings |= {"dataset_dir": arguments.data, "val_cases": val, "test_cases": test, "max_minutes": minutes}
+    settings |= {"dataset_dir": arguments.data, "test_cases": test, "max_minutes": minutes}
+    settings |= {"val_cases": val} if val else {"fold": "all"}
+    settings |= {"labels": arguments.labels} if arguments.labels else {}
     where = {"device": arguments.device} | ({} if overlay else {"precision": arguments.precision})
     succeed(command_line(bundle, name.replace(bundle, "train", 1), ckpt_dir=folder, **settings | where), timeout=None)
     history = table(folder / "training" / "history.csv")
@@ -65,35 +67,49 @@ def draw(results, title, path):
     figure.savefig(path, dpi=100)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("entrants", nargs="*")
-    parser.add_argument("--val", required=True, help="the numbers that the cases' ids end in, as 4,8 or 236-261")
-    parser.add_argument("--test", required=True)
-    parser.add_argument("--title", default="")
-    parser.add_argument("--device", default=default_device())
-    parser.add_argument("--precision", default="auto")
-    arguments = parser.parse_intermixed_args()
-    cases = labelled(find_cases(arguments.data.resolve()), arguments.data)
-    val, test = numbered(cases, arguments.val), numbered(cases, arguments.test)
-    parts, channels = ([case for case in cases if case not in val + test], val, test), channels_in(cases)
-    for entrant in arguments.entrants:
-        name, minutes, *changes = entrant.split(":")
-        folder = arguments.out / entrant.replace(":", "-")
-        if (folder / "result.json").exists():
-            continue
+def race(entrant, parts, out, arguments):
+    """One entrant's result on `parts`: the training, validation and test cases."""
+    name, minutes, *changes = entrant.split(":")
+    folder, channels = out / entrant.replace(":", "-"), channels_in(parts[0])
+    if not (folder / "result.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         if name == "peer":
             curve, masks = run_peer(folder, float(minutes), parts, channels, arguments)
         else:
             settings = dict(change.split("=") for change in changes)
             curve, masks = run_bundle(folder, name, minutes, settings, parts, channels, arguments)
-        dice = np.mean([mean_dice(mask, case.labels["label"]) for mask, case in zip(masks, test, strict=True)])
+        dice = np.mean([mean_dice(mask, case.labels["label"]) for mask, case in zip(masks, parts[2], strict=True)])
         label = ", ".join(["DynUNet with nnU-Net's recipe" if name == "peer" else name, f"{minutes} min", *changes])
         result = {"label": label, "minutes": float(minutes), "dice": dice, "curve": curve}
         (folder / "result.json").write_text(json.dumps(result))
+    return json.loads((folder / "result.json").read_text())
+
+
+def argument_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("entrants", nargs="*")
+    parser.add_argument("--device", default=default_device())
+    parser.add_argument("--precision", default="auto")
+    parser.set_defaults(labels=None)
+    return parser
+
+
+def parts_of(cases, val, test):
+    val, test = numbered(cases, val) if val else [], numbered(cases, test)
+    return [case for case in cases if case not in val + test], val, test
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("--val", required=True, help="the numbers that the cases' ids end in, as 4,8 or 236-261")
+    parser.add_argument("--test", required=True)
+    parser.add_argument("--title", default="")
+    arguments = parser.parse_intermixed_args()
+    parts = parts_of(labelled(find_cases(arguments.data.resolve()), arguments.data), arguments.val, arguments.test)
+    for entrant in arguments.entrants:
+        race(entrant, parts, arguments.out, arguments)
     results = [json.loads(path.read_text()) for path in sorted(arguments.out.glob("*/result.json"))]
     for result in results:
         print(f"{result['label']:60} test Dice {result['dice']:.4f}")

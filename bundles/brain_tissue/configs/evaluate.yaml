@@ -6,6 +6,7 @@ labels: null  # the classes' values in these label files, as "{csf: 24, cortex: 
 channels: null  # T1 or T2 to read that alone; unset, whichever of them each case has
 series: null  # the DICOM series to take, by number or description, as 5,7; unset, all that fit
 probabilities: false  # also write each class's probability map
+save_stripped: false  # also write the brain mask, and the stripped and aligned scans
 classes: all  # all of the model's, or iseg for CSF, GM and WM with the values 10, 150 and 250
 mirror: false  # average with a left-right mirrored pass
 min_blob_mm3: 0.0  # smaller islands go and smaller holes are filled; 0 for neither, as small islands of fluid are real
@@ -42,7 +43,7 @@ preprocessing:
     - {_target_: neurobundles.extraction.alignment.AlignContrastsd, device: "@device"}
     - {_target_: neurobundles.methods.brain_tissue.preprocessing.NameContrastsd}
     - {_target_: neurobundles.methods.brain_tissue.checks.CheckScansd, metadata: $@model.current_metadata, force: "@force"}
-    - {_target_: neurobundles.transforms.preprocessing.CropBraind}
+    - {_target_: neurobundles.transforms.preprocessing.CropBraind, keep_stripped: "@save_stripped"}
     - {_target_: neurobundles.transforms.preprocessing.ZScored}
     - {_target_: neurobundles.methods.brain_tissue.preprocessing.ToTissueGridd, voxel_mm: "$@metadata.spacing_mm[0]"}
 cohort: {_target_: neurobundles.bundle.cohort.Cohort, settings: "@settings", model: "@model", derived_masks: false}

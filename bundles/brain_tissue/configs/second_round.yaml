@@ -1,4 +1,4 @@
-# An overlay for from_scratch.yaml that trains its result further, with --init_from. It gives the ready weights.
+# An overlay for from_scratch.yaml that trains its result further, with --init_from.
 fine_tune: true
 crop_size: 40
 batch_size: 3

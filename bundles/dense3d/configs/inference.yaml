@@ -6,6 +6,7 @@ ckpt_dir: null  # holds model.pt, or a folder for each fold; unset, the bundle's
 channels: null  # unset, all the model's contrasts; one alone, as T1, needs a model trained with single_contrasts
 series: null  # the DICOM series to take, by number or description, as 5,7; unset, all that fit
 probabilities: false  # also write each class's probability map
+save_stripped: false  # also write the brain mask, and the stripped and aligned scans
 mirror: false  # average with a left-right mirrored pass
 min_blob_mm3: 0.0  # smaller islands go and smaller holes are filled; 0 for neither, as small islands of fluid are real
 window: null  # side of the sliding window in voxels; unset, the largest that kept the accuracy in training
@@ -32,8 +33,10 @@ network: $@network_def.to(@settings.device)
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides}
-    - {_target_: neurobundles.transforms.preprocessing.CropBraind}
+    - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides, any_grids: true}
+    - {_target_: neurobundles.extraction.stripping.StripHeadd, stripping: $@model.current_metadata, device: "@device"}
+    - {_target_: neurobundles.extraction.all_contrasts.AlignAllContrastsd, channels: $@model.channels, device: "@device", force: "@force"}
+    - {_target_: neurobundles.transforms.preprocessing.CropBraind, keep_stripped: "@save_stripped"}
     - {_target_: neurobundles.transforms.preprocessing.ZScored, clip_outliers: $@metadata.clip_outliers}
     - {_target_: neurobundles.qc.transforms.CheckInputd, metadata: $@model.current_metadata, channels: $@model.channels, force: "@force"}
     - {_target_: neurobundles.transforms.preprocessing.ToModelGridd, spacing_mm: $@metadata.spacing_mm}

@@ -12,6 +12,7 @@ test_cases: null  # case ids to keep out of training and validation
 val_fraction: 0.2  # share of the subjects to validate on, unless they are named
 test_fraction: 0.2  # share of the subjects to keep out, unless they are named
 init_from: null  # a model to fine-tune
+strip: true  # remove the skull from raw heads; false trains on them whole
 force: false  # accept cases whose contrasts look swapped, misaligned or repeated
 seed: 0  # for the split, the initial weights and the samples
 sample_seed: null  # for the samples alone; unset, seed
@@ -87,7 +88,9 @@ train:
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@metadata.channels, label_scheme: $@metadata.label_scheme}
+      - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@metadata.channels, label_scheme: $@metadata.label_scheme, any_grids: true}
+      - {_target_: neurobundles.extraction.stripping.StripHeadd, stripping: $@plan.current_metadata, device: "@device"}
+      - {_target_: neurobundles.extraction.all_contrasts.AlignAllContrastsd, channels: $@metadata.channels, device: "@device", force: "@force"}
       - {_target_: neurobundles.transforms.preprocessing.CropBraind}
       - {_target_: neurobundles.transforms.preprocessing.ZScored, clip_outliers: $@metadata.clip_outliers}
       - {_target_: neurobundles.transforms.preprocessing.ToModelGridd, spacing_mm: $@metadata.spacing_mm}

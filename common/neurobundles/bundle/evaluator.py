@@ -124,7 +124,7 @@ class CaseEvaluator(Evaluator):
         model = self.segmenter.model
         with suppress(Refusal, MemoryError):
             if self.scheme and record.inputs:
-                loaded = LoadScand(model.channels)(self._item(case))
+                loaded = LoadScand(model.channels, any_grids=True)(self._item(case))
                 label, spacing = loaded["label"].as_tensor()[0].numpy(), loaded["grid"].spacing_mm.tolist()
                 record.metrics = compare_classes(np.zeros_like(label), label, list(model.metadata.classes), spacing)
                 record.split = "test"

@@ -41,7 +41,7 @@ class Segmenter:
     def folds_for(self, case: Mapping[str, Any]) -> tuple[list[Fold], str]:
         if "native_image" not in case:
             raise Refusal("preprocessing must keep our steps, which find the way back to the input's grid; add to them")
-        return folds_for(self.folds, case.get("whole_digest") or scan_digest(case["native_image"]))
+        return folds_for(self.folds, [case["whole_digest"], scan_digest(case["native_image"])])
 
     def __call__(self, case: Mapping[str, Any], folds: list[Fold]) -> dict[str, Any]:
         """The case with its mask in `pred`, and its volumes in `result`."""

@@ -123,7 +123,7 @@ def _not_labels() -> ValueError:
 SETTINGS_BY_TYPE: dict[Callable[[Any], Any], str] = {
     path: "input dataset_dir output_dir ckpt_dir init_from decathlon_dir label_maps_dir",
     flag: "augment balanced clip_outliers coordinates dense fine_tune force identity_start mirror patience"
-    " probabilities raw_centroids reuse_patches single_contrasts",
+    " probabilities raw_centroids reuse_patches save_stripped single_contrasts strip",
     count: "batch_size crop_size max_epochs patch_size phantom_size slices steps_per_epoch tile_size val_batches"
     " val_interval voxels_per_class window",
     partial(count, least=0): "seed sample_seed",

@@ -108,6 +108,8 @@ def plan_training(
         settings.force,
         bool(settings.get("single_contrasts")),
         background_if_needed,
+        settings.get("strip"),
+        settings.device,
         architecture="",  # the network is built from this plan, and then tells
         options={key: value for key, value in arguments.items() if key not in ("in_channels", "out_channels")},
         added_transforms=wiring.added_transforms("train#preprocessing"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .errors import Refusal
 from .files import checksum, read_json
-from .names import OUTDATED_FOLDER, RECORDS_FOLDER, stem_of, suffix_of
+from .names import OUTDATED_FOLDER, RECORDS_FOLDER, STRIPPED_RESULT, stem_of, suffix_of
 
 MAX_FILES = 2_000_000
 
@@ -54,6 +54,6 @@ def own_results(output_dir: Path) -> set[Path]:
     ours = {output_dir / OUTDATED_FOLDER}
     for record in (output_dir / RECORDS_FOLDER).glob("[!.]*.json"):
         files = {output_dir / name: digest for name, digest in read_json(record)["files"].items()}
-        if all(digest in (None, checksum([path])) for path, digest in files.items() if path.is_file()):
-            ours |= files.keys()
+        edited = {path for path, digest in files.items() if path.is_file() and digest not in (None, checksum([path]))}
+        ours |= {path for path in files.keys() - edited if not edited or STRIPPED_RESULT.search(path.name)}
     return ours

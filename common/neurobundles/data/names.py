@@ -12,6 +12,7 @@ from .generic_names import VISIT, is_generic, names_a_kind_of_scan
 NIBABEL_SUFFIXES = (".nii.gz", ".nii", ".hdr.gz", ".img.gz", ".hdr", ".img", ".mgz", ".mgh")
 ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
 RECORDS_FOLDER, OUTDATED_FOLDER = ".neurobundles", "outdated"
+STRIPPED_RESULT = re.compile(r"(?:_s|S)tripped_(?!d?seg\.|prob)([^\W_]+?)w?(\.nii\.gz|\.json)$")  # its role and suffix
 
 UNNAMED = "image"  # the channel of a scan whose name tells no contrast
 CONTRASTS = {"t1": "T1", "t1w": "T1", "t2": "T2", "t2w": "T2", "flair": "FLAIR", "pd": "PD", "pdw": "PD"}

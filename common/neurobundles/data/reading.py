@@ -61,6 +61,11 @@ def volume_from_array(voxels_xyzc: Any, ras_affine: Any, name: str, like: Volume
         return _checked(path, Stored(voxels.copy(order="K").reshape(shape), Grid(shape[:3], affine)), like)
 
 
+def require_grid_of(like: Volume, path: Path, grid: Grid) -> None:
+    if not grid.matches(like.grid):
+        raise Refusal(f"{path} ({grid}) is not on the grid of {like.path} ({like.grid})")
+
+
 def _reader_of(path: Path) -> Callable[[Path], Stored]:
     if not path.exists():
         raise Refusal(f"{path}: no such file")
@@ -77,8 +82,8 @@ def _reader_of(path: Path) -> Callable[[Path], Stored]:
 def _checked(path: Path, stored: Stored, like: Volume | None) -> Volume:
     grid, notes = stored.grid, stored.notes
     check_affine(path, grid.affine)
-    if like is not None and not grid.matches(like.grid):
-        raise Refusal(f"{path} ({grid}) is not on the grid of {like.path} ({like.grid})")
+    if like is not None:
+        require_grid_of(like, path, grid)
     voxels = _as_numbers(path, stored.voxels)
     if count := _zero_non_finite(voxels):
         if count == voxels.size:

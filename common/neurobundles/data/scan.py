@@ -1,4 +1,4 @@
-"""Reading a case's contrasts and its brain mask onto one grid."""
+"""Reading a case's contrasts and its brain mask."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -27,13 +27,13 @@ class Scan:
     notes: tuple[str, ...] = ()
     label: np.ndarray | None = None  # the label file's values, if they have been read already
     contrasts: tuple[str, ...] = ()  # the names of `channels`, and then of `partners`
-    partners: tuple[Volume, ...] = ()  # of a case with `any_contrasts`: all but the first, on their own grids
+    partners: tuple[Volume, ...] = ()  # all but the first, if their grids differ or the case has `any_contrasts`
 
 
 def read_scan(case: Case, channels: Sequence[str], read: Reader = read_volume) -> Scan:
     first, *others = case.files_for(channels)
     reference = read(first, None)
-    volumes = [reference, *(read(path, None if case.any_contrasts else reference) for path in others)]
+    volumes = [reference, *(read(path, None) for path in others)]
     channels = _contrasts_of(case, reference, channels)
     arrays = [volume.single() for volume in volumes] if others else _unstacked(case, reference, channels)
     sources = volumes[:] if others else [reference] * len(arrays)
@@ -49,7 +49,7 @@ def read_scan(case: Case, channels: Sequence[str], read: Reader = read_volume) -
     warnings = tuple(named(text, volume) for volume in volumes for text in volume.warnings)
     notes = tuple(named(text, volume) for volume in volumes for text in volume.notes)
     scan = Scan(reference, arrays, mask, warnings, notes, contrasts=tuple(channels))
-    if not case.any_contrasts:
+    if not case.any_contrasts and all(source.grid.matches(reference.grid) for source in sources):
         return scan
     partners = [replace(source, voxels=array[..., None]) for source, array in zip(sources, arrays, strict=True)]
     return replace(scan, channels=arrays[:1], partners=tuple(partners[1:]))

@@ -1,6 +1,7 @@
 """Aligning a case's contrasts, as a step of preprocessing."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,17 +46,14 @@ class AlignContrastsd(MapTransform):
         case |= {"contrasts": [first], "brains": [brain], "warnings": [*data["warnings"]], "notes": [*data["notes"]]}
         channels, case["movements"] = [image.as_tensor()[0]], {}
         for name, partner, its_brain in zip(names, case.pop("partners"), brains, strict=True):
-            by_headers = np.linalg.solve(_to_world(partner), _to_world(image))
-            found = self._registered(image, partner, brain, its_brain, by_headers)
-            if found and found.agreement < LEAST_AGREEMENT:
-                cause = "shows too little of the brain" if found.overlap < LEAST_OVERLAP else "may be of another head"
-                case["warnings"].append(f"its {name} cannot be aligned with its {first} and was not used; it {cause}")
+            aligned = align(image, partner, brain, its_brain, self.device)
+            if aligned.fault:
+                fault = f"its {name} cannot be aligned with its {first} and was not used; it {aligned.fault}"
+                case["warnings"].append(fault)
                 continue
-            matrix = found.matrix if found else by_headers
-            if matrix is not by_headers:
-                case["notes"].append(f"its {name} was moved by {_movement(by_headers, matrix, brain.centre)}")
-            channels.append(_on_grid_of(image, partner, matrix, data.get("mask")))
-            case["movements"][name] = _to_world(partner) @ matrix @ np.linalg.inv(_to_world(image))
+            case["notes"] += [f"its {name} was moved by {aligned.movement}"] if aligned.movement else []
+            channels.append(aligned.voxels(data.get("mask")))
+            case["movements"][name] = _to_world(partner) @ aligned.matrix @ np.linalg.inv(_to_world(image))
             case["contrasts"].append(name)
             case["brains"].append(its_brain)
         if len(channels) > 1:
@@ -63,26 +61,67 @@ class AlignContrastsd(MapTransform):
             case["image"] = placed_like(torch.stack([channel.to(dtype) for channel in channels]), image)
         return case
 
-    def _registered(
-        self, image: MetaTensor, partner: MetaTensor, brain: FoundBrain, its_brain: FoundBrain, by_headers: np.ndarray
-    ) -> Registration | None:
-        """None for a scan that shows no brain to align."""
-        if not brain.is_plausible:
-            return None
-        rng, voxels = np.random.default_rng(0), np.argwhere(brain.shares.values[VAULT].numpy() > 0.5)
-        count = LEVELS[-1][1]
-        places = brain.shares.places(rng.choice(voxels, count) + rng.uniform(-0.5, 0.5, (count, 3)))
-        fixed, moving = (one.with_values(one.values.to(self.device)) for one in map(signal_of, (image, partner)))
-        registration = RigidRegistration(fixed, moving, places, size_of(brain.vault_mm3))
-        found = registration.refined(by_headers)
-        unmoved = registration.scored(by_headers)
-        least_mm = ALIGNED_ON_ONE_GRID_MM if _shares_grid(image, partner, by_headers) else ALIGNED_MM
-        is_near = registration.distance_mm(found.matrix, by_headers) < least_mm
-        if unmoved.agreement > LEAST_AGREEMENT and (is_near or unmoved.agreement >= found.agreement):
-            return unmoved
-        by_centres = by_headers.copy()
-        by_centres[:3, 3] += its_brain.centre - affines.apply_affine(by_headers, brain.centre)
-        return max(found, registration.from_starts([by_headers, by_centres]), key=lambda one: one.agreement)
+
+@dataclass(frozen=True)
+class Aligned:
+    """Where `partner` lies in `image`. With a `fault`, that is where their headers put it."""
+
+    image: MetaTensor
+    partner: MetaTensor
+    matrix: np.ndarray  # between their millimetres as `PlacedVolume` has them
+    overlap: float = 1.0  # the share of the brain that `partner` covers
+    movement: str = ""  # from where the headers put it, in words
+    fault: str = ""
+
+    @property
+    def shares_grid(self) -> bool:
+        return _shares_grid(self.image, self.partner, self.matrix)
+
+    def voxels(self, mask: MetaTensor | None) -> Tensor:
+        """On the grid of `image`, and only within the box of `mask` if there is one."""
+        if self.shares_grid:
+            return self.partner.as_tensor()[0]
+        return _on_grid_of(self.image, self.partner, self.matrix, mask)
+
+
+def align(image: MetaTensor, partner: MetaTensor, brain: FoundBrain, its_brain: FoundBrain, device: str) -> Aligned:
+    """Where `image` shows no brain, the headers are trusted."""
+    by_headers = np.linalg.solve(_to_world(partner), _to_world(image))
+    if not brain.is_plausible:
+        places = brain.head.places(np.argwhere(brain.head.values[0].numpy() > 0.5))
+        voxels = affines.apply_affine(by_headers, places) / spacing_of(partner)
+        is_covered = ((voxels > -1) & (voxels < np.add(partner.shape[1:], 1))).all(1)
+        return Aligned(image, partner, by_headers, np.count_nonzero(is_covered) / max(len(places), 1))
+    found = _registered(image, partner, brain, its_brain, by_headers, device)
+    if found.agreement < LEAST_AGREEMENT:
+        fault = "shows too little of the brain" if found.overlap < LEAST_OVERLAP else "may be of another head"
+        return Aligned(image, partner, by_headers, fault=fault)
+    movement = "" if found.matrix is by_headers else _movement(by_headers, found.matrix, brain.centre)
+    return Aligned(image, partner, found.matrix, found.overlap, movement)
+
+
+def _registered(
+    image: MetaTensor,
+    partner: MetaTensor,
+    brain: FoundBrain,
+    its_brain: FoundBrain,
+    by_headers: np.ndarray,
+    device: str,
+) -> Registration:
+    rng, voxels = np.random.default_rng(0), np.argwhere(brain.shares.values[VAULT].numpy() > 0.5)
+    count = LEVELS[-1][1]
+    places = brain.shares.places(rng.choice(voxels, count) + rng.uniform(-0.5, 0.5, (count, 3)))
+    fixed, moving = (one.with_values(one.values.to(device)) for one in map(signal_of, (image, partner)))
+    registration = RigidRegistration(fixed, moving, places, size_of(brain.vault_mm3))
+    found = registration.refined(by_headers)
+    unmoved = registration.scored(by_headers)
+    least_mm = ALIGNED_ON_ONE_GRID_MM if _shares_grid(image, partner, by_headers) else ALIGNED_MM
+    is_near = registration.distance_mm(found.matrix, by_headers) < least_mm
+    if unmoved.agreement > LEAST_AGREEMENT and (is_near or unmoved.agreement >= found.agreement):
+        return unmoved
+    by_centres = by_headers.copy()
+    by_centres[:3, 3] += its_brain.centre - affines.apply_affine(by_headers, brain.centre)
+    return max(found, registration.from_starts([by_headers, by_centres]), key=lambda one: one.agreement)
 
 
 def _to_world(image: MetaTensor) -> np.ndarray:
@@ -101,14 +140,11 @@ def _shares_grid(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray) -> 
         np.array([np.zeros(3), *np.diag(spacing_of(one) * one.shape[1:])]) for one in (image, partner)
     )
     gap = np.abs(affines.apply_affine(matrix, corners) - its_corners).max()
-    return bool(partner.shape == image.shape and gap < SAME_PLACE_MM)
+    return bool(partner.shape[1:] == image.shape[1:] and gap < SAME_PLACE_MM)
 
 
 def _on_grid_of(image: MetaTensor, partner: MetaTensor, matrix: np.ndarray, mask: MetaTensor | None) -> Tensor:
-    """Only within the box of `mask`, if there is one."""
     spacing, values = spacing_of(image), partner.as_tensor()
-    if _shares_grid(image, partner, matrix):
-        return values[0]
     level = empty_level(values[0].numpy())[0]
     source = PlacedVolume(values.float() - level, spacing_of(partner), np.zeros(3))
     if source.spacing.min() < 0.7 * spacing.min():

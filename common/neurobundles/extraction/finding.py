@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from .network import BRAIN, BRAIN_IF_FLUID_IS_BRIGHT, SHAPE, VAULT, VOXEL_MM, re
 
 LEAST_BRAIN_MM3, MOST_VAULT_MM3 = 6e4, 3e6  # under a brain of 24 weeks, and over an adult's with hydrocephalus
 LEAST_CERTAINTY = 0.75
+LEAST_HEAD_AROUND, LEAST_SCALP = 0.15, 0.15  # as `signal_around` gives them
 Network = Callable[[Tensor], Tensor]
 
 
@@ -23,6 +25,7 @@ class FoundBrain:
 
     head: PlacedVolume  # about 1 in the brain
     shares: PlacedVolume  # of each voxel, by output
+    bright_fluid: float  # near 1 for T2, and near 0 for T1
 
     @property
     def brain_mm3(self) -> float:
@@ -43,15 +46,17 @@ class FoundBrain:
         return self.brain_mm3 > LEAST_BRAIN_MM3 and self.vault_mm3 < MOST_VAULT_MM3 and self.certainty > LEAST_CERTAINTY
 
     @property
-    def bright_fluid(self) -> float:
-        """Near 1 for T2, and near 0 for T1."""
-        return self._mm3(BRAIN_IF_FLUID_IS_BRIGHT) / max(self.brain_mm3, 1e-6)
-
-    @property
     def centre(self) -> np.ndarray:
         vault = self.shares.values[VAULT].numpy()
         return self.shares.places(np.array(ndimage.center_of_mass(vault + 1e-12)))
 
+    @property
+    def has_head_around(self) -> bool:
+        """More than loose stripping leaves."""
+        beyond, scalp = self.signal_around
+        return beyond > LEAST_HEAD_AROUND or (beyond > LEAST_HEAD_AROUND / 3 and scalp > LEAST_SCALP)
+
+    @cached_property
     def signal_around(self) -> tuple[float, float]:
         """The tissue beyond the vault's rim, over the vault's volume; and the share of its top that scalp covers."""
         vault, is_tissue = self.shares.values[VAULT].numpy() > 0.5, self.head.values[0].numpy() > 0.2
@@ -64,16 +69,15 @@ class FoundBrain:
         return float(self.shares.values[output].sum() * self.shares.spacing.prod())
 
 
-def find_brain(signal: PlacedVolume, network: Network, looks: int = 2) -> FoundBrain:
-    """`signal` is 0 in air."""
+def find_brain(signal: PlacedVolume, network: Network, looks_again: Callable[[FoundBrain], bool]) -> FoundBrain:
+    """`signal` is 0 in air. `looks_again` gets the result of the first look."""
     source = signal.at_most(0.8 * VOXEL_MM)
     shape = (8 * np.ceil(signal.extent / VOXEL_MM / 8).clip(min=3)).astype(int).tolist()
     found = _look(source, signal.middle, shape, VOXEL_MM, network)
-    for _ in range(looks - 1):
-        if found.brain_mm3 > LEAST_BRAIN_MM3 / 4:
-            mm = VOXEL_MM * max(size_of(found.vault_mm3), 0.4)
-            found = _look(signal.at_most(0.8 * mm), found.centre, list(SHAPE), mm, network, found.shares)
-    return found
+    if found.brain_mm3 < LEAST_BRAIN_MM3 / 4 or not looks_again(found):
+        return found
+    mm = VOXEL_MM * max(size_of(found.vault_mm3), 0.4)
+    return _look(signal.at_most(0.8 * mm), found.centre, list(SHAPE), mm, network, found.shares)
 
 
 def _look(
@@ -95,4 +99,5 @@ def _look(
     return FoundBrain(
         PlacedVolume.centred(relative_to_brain(head, shares[[BRAIN]]), mm, centre),
         PlacedVolume.centred(shares, mm, centre),
+        float(shares[BRAIN_IF_FLUID_IS_BRIGHT].sum() / shares[BRAIN].sum().clamp_min(1e-6)),
     )

@@ -19,21 +19,23 @@ from ..transforms.volumes import PlacedVolume
 WHITE_VALUES = (2, 7, 16, 28, 41, 46, 60, 85)
 DEEP_GREY_VALUES = (10, 12, 13, 49, 51, 52)
 AIR_VALUES, EYE_VALUE, SPINAL_CORD_VALUE, COMPACT_BONE_VALUE = (0, 501), 506, 512, 515
-DLMUSE_OUTER_FLUID = 1
+HINDBRAIN_VALUES = (7, 8, 15, 16, 46, 47)
+DLMUSE_OUTER_FLUID, DLMUSE_HINDBRAIN = 1, (11, 35, 38, 39, 40, 41, 71, 72, 73)
 ADULT_T1 = (0.3, 0.7, 1.0)  # fluid, grey and white matter
 
 
 @dataclass(frozen=True)
 class Head:
     image: PlacedVolume  # a T1 that is 1 in white matter, or the values of a label map
-    masks: PlacedVolume  # brain and vault
+    masks: PlacedVolume  # brain, vault and hindbrain
     hull: PlacedVolume  # the distance to a skin drawn over the brain
     centre: np.ndarray
     vault_mm3: float
 
     @classmethod
-    def of(cls, image: PlacedVolume, brain: np.ndarray, vault: np.ndarray) -> "Head":
-        masks = image.with_values(torch.from_numpy(np.stack([brain, vault])))
+    def of(cls, image: PlacedVolume, brain: np.ndarray, vault: np.ndarray, hindbrain: np.ndarray) -> "Head":
+        nearest = ndimage.distance_transform_edt(~brain, image.spacing, return_distances=False, return_indices=True)
+        masks = image.with_values(torch.from_numpy(np.stack([brain, vault, vault & hindbrain[tuple(nearest)]])))
         hull = image.with_values(torch.from_numpy(hull_distance(brain, image.spacing))[None])
         centre = image.places(np.array(ndimage.center_of_mass(vault)))
         return cls(image, masks, hull, centre, float(vault.sum() * image.spacing.prod()))
@@ -50,7 +52,8 @@ def head_from_scan(case: Case) -> Head:
     brain = np.ascontiguousarray((values > 0) & (values != DLMUSE_OUTER_FLUID))
     image = torch.from_numpy(t1 / np.quantile(t1[brain], 0.8).astype(np.float32))[None]
     vault = ndimage.binary_fill_holes(np.ascontiguousarray(values > 0))
-    return Head.of(PlacedVolume(image, scan.reference.grid.spacing_mm, np.zeros(3)), brain, vault)
+    placed = PlacedVolume(image, scan.reference.grid.spacing_mm, np.zeros(3))
+    return Head.of(placed, brain, vault, np.isin(values, DLMUSE_HINDBRAIN))
 
 
 def head_from_label_map(path: Path) -> Head:
@@ -60,7 +63,7 @@ def head_from_label_map(path: Path) -> Head:
     brain = inside & (fine != OUTER_FLUID_VALUE)
     vault = ndimage.binary_erosion(inside) | brain  # these maps count the dura as fluid
     image = PlacedVolume(torch.from_numpy(values)[None], 2 * spacing, np.zeros(3))
-    return Head.of(image, brain[::2, ::2, ::2], vault[::2, ::2, ::2])
+    return Head.of(image, brain[::2, ::2, ::2], vault[::2, ::2, ::2], np.isin(values, HINDBRAIN_VALUES))
 
 
 def draw_tissues(has_bright_fluid: bool, rng: np.random.Generator) -> np.ndarray:
@@ -68,7 +71,7 @@ def draw_tissues(has_bright_fluid: bool, rng: np.random.Generator) -> np.ndarray
     if has_bright_fluid:
         return np.array([np.exp(rng.uniform(np.log(1.3), np.log(3.5))), 1, rng.uniform(0.6, 1.6)])
     white = rng.uniform(0.7, 1.6)
-    return np.array([rng.uniform(0.15, 0.8) * min(white, 1), 1, white])
+    return np.array([rng.uniform(0.15, 0.8) if white > 1 else rng.uniform(0.3, 0.95) * white, 1, white])
 
 
 def painted(labels: Tensor, tissues: np.ndarray, rng: np.random.Generator) -> Tensor:

@@ -10,7 +10,8 @@ from ..networks.unet import unet
 VOXEL_MM, SHAPE = 3.0, (56, 72, 56)  # of an adult's head; a smaller one gets smaller voxels
 ADULT_VAULT_MM3 = 1.45e6
 # Each output is a logit of its own. The vault is all within the dura, or all of that which stripping has left.
-OUTPUTS = BRAIN, VAULT, BRAIN_IF_FLUID_IS_BRIGHT = range(3)
+# The hindbrain is cerebellum and brain stem with the fluid around them.
+OUTPUTS = BRAIN, VAULT, BRAIN_IF_FLUID_IS_BRIGHT, HINDBRAIN = range(4)
 
 
 class BrainExtractor(nn.Module):

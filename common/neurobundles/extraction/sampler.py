@@ -23,7 +23,7 @@ from .network import SHAPE, VOXEL_MM, relative_to_brain, size_of
 
 CPU = torch.device("cpu")
 BRIGHT_FLUID_CHANCE, FIRST_LOOK_CHANCE, THIN_SKULL_CHANCE = 0.4, 0.35, 0.5
-STRIPPED_CHANCE, CUT_CHANCE, NO_HEAD_CHANCE = 0.22, 0.35, 0.02
+STRIPPED_CHANCE, CEREBRUM_ALONE_CHANCE, CUT_CHANCE, NO_HEAD_CHANCE = 0.25, 0.3, 0.35, 0.02
 
 
 class WholeHeadSampler(SeededBatches):
@@ -78,7 +78,8 @@ def random_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     hull = head.hull.sample(points, padding="border")
     if rng.random() < THIN_SKULL_CHANCE:
         points = _with_thinner_skull(points, hull[0], head.centre, rng)
-    brain, vault = head.masks.sample(points).chunk(2)
+    masks = head.masks.sample(points)
+    brain, vault, _ = masks.chunk(3)
     tissues = draw_tissues(has_bright_fluid, rng)
     if head.is_label_map:
         image = head.image.with_values(painted(head.image.values, tissues, rng)).sample(points)
@@ -89,12 +90,12 @@ def random_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
             image = with_tissues(image, vault, tissues, rng)
     if rng.random() < NO_HEAD_CHANCE:
         image = smooth_noise(1, SHAPE, rng.uniform(0.7, 4), rng, CPU).mul_(rng.uniform(0.03, 1)).add_(1).abs_()
-        brain, vault = torch.zeros_like(brain), torch.zeros_like(vault)
+        masks.zero_()
     image = _rescanned(relative_to_brain(image, brain if brain.any() else None), rng)
-    kept = _kept(points, hull, brain, head.centre, rng)
-    image, brain, vault = image * kept, brain * kept, vault * kept
+    kept = _kept(points, hull, masks, head.centre, rng)
+    image, (brain, vault, hindbrain) = image * kept, (masks * kept).chunk(3)
     image = relative_to_brain(image, None if is_first_look or brain.sum() < 100 else brain)
-    return image, torch.cat([brain, vault, brain * has_bright_fluid])
+    return image, torch.cat([brain, vault, brain * has_bright_fluid, hindbrain])
 
 
 def _with_thinner_skull(points: Tensor, hull: Tensor, centre: np.ndarray, rng: np.random.Generator) -> Tensor:
@@ -118,11 +119,14 @@ def _rescanned(image: Tensor, rng: np.random.Generator) -> Tensor:
     return batch[0].add_(1).abs_()
 
 
-def _kept(points: Tensor, hull: Tensor, brain: Tensor, centre: np.ndarray, rng: np.random.Generator) -> Tensor:
+def _kept(points: Tensor, hull: Tensor, masks: Tensor, centre: np.ndarray, rng: np.random.Generator) -> Tensor:
     """What skull stripping, defacing and the field of view leave of each voxel."""
+    brain, vault, hindbrain = masks.chunk(3)
     kept = torch.ones_like(brain)
     if rng.random() < STRIPPED_CHANCE:
         kept = ((rng.uniform(-1.5, 4) - hull) / VOXEL_MM + 0.5).clamp_(0, 1).maximum(brain)
+        if rng.random() < CEREBRUM_ALONE_CHANCE:  # as iSeg's scans are cut
+            kept = kept.minimum(vault - hindbrain)
     while rng.random() < CUT_CHANCE:
         direction = rng.normal((0, 0.3, -0.8), 0.7)
         beyond = (points - points.new_tensor(centre)) @ points.new_tensor(direction / np.linalg.norm(direction))

@@ -5,7 +5,7 @@ label_maps_dir: null  # SynthSeg's whole-head label maps
 ckpt_dir: extractor-model
 device: cpu
 workers: 0  # processes that make batches
-max_epochs: 50
+max_epochs: 36
 steps_per_epoch: 100
 batch_size: 2
 val_batches: 16
@@ -23,7 +23,7 @@ metadata:
   architecture: BrainExtractor
   options: {}
   channels: [image]
-  classes: {brain: 1, vault: 2, brain_if_fluid_is_bright: 3}
+  classes: {brain: 1, vault: 2, brain_if_fluid_is_bright: 3, hindbrain: 4}
   scores_background: false
   spacing_mm: [3.0, 3.0, 3.0]
 network_def: {_target_: neurobundles.extraction.network.BrainExtractor}

@@ -1,6 +1,8 @@
 """Brain extraction as a step of preprocessing."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,14 +17,17 @@ from ..model.loading import load_network
 from ..networks.fusing import fused_copy
 from ..runtime import checked_device, exact_fp32
 from ..transforms.augmentation import along_axes
+from ..transforms.brain import empty_level
 from ..transforms.grids import placed_like, spacing_of
-from ..transforms.preprocessing import require_size_of_a_head, signal_of
-from .finding import FoundBrain, find_brain
+from ..transforms.preprocessing import MAX_EXTENT_MM, require_size_of_a_head, signal_of
+from ..transforms.volumes import PlacedVolume
+from .finding import LEAST_BRAIN_MM3, LEAST_SCALP, FoundBrain, find_brain
 from .network import BRAIN, VAULT, BrainExtractor
 
 WEIGHTS = Path(__file__).with_name("extractor.pt")
 MOST_LEFT_BY_STRIPPING = 0.02  # of the vault's volume
-LEAST_SCALP = 0.15
+CLEAR_VOTES = (0.05, 0.9)  # for bright fluid; a T1 gets less, and a T2 more
+LOADING = threading.Lock()  # two threads that each put back the random state would leave another
 
 
 class ExtractBraind(MapTransform):
@@ -39,13 +44,19 @@ class ExtractBraind(MapTransform):
     @cached_property
     def network(self) -> nn.Module:
         # Always fp32: the mask sets the grid of later steps, and should be the same on every machine.
-        return fused_copy(load_network(BrainExtractor, self.weights), torch.float32).to(self.device)
+        with LOADING:
+            return fused_copy(load_network(BrainExtractor, self.weights), torch.float32).to(self.device)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image, partners = data["image"], data.get("partners", [])
-        brains = [self._find(image, looks=2), *(self._find(partner, looks=1) for partner in partners)]
+        # A partner needs only its centre and its contrast.
+        brains = [
+            self.find(image),
+            *(self.find(one, lambda first: first.bright_fluid < CLEAR_VOTES[1]) for one in partners),
+        ]
+        brains = list(map(self._with_clear_vote, (image, *partners), brains))
         case = {**data, "brains": brains, "intracranial_mm3": None}
-        beyond, scalp = brains[0].signal_around()
+        beyond, scalp = brains[0].signal_around
         if not brains[0].is_plausible or beyond < MOST_LEFT_BY_STRIPPING:
             return case
         mask = mask_of(brains[0], image)
@@ -53,19 +64,43 @@ class ExtractBraind(MapTransform):
             case["intracranial_mm3"] = round(float(mask.count_nonzero() * spacing_of(image).prod()), 1)
         return {"mask": placed_like(mask, image), **case}
 
-    def _find(self, image: MetaTensor, looks: int) -> FoundBrain:
+    def find(self, image: MetaTensor, looks_again: Callable[[FoundBrain], bool] = lambda _: True) -> FoundBrain:
         require_size_of_a_head(image)
-        return find_brain(signal_of(image), self._logits, looks)
+        return find_brain(signal_of(image, margin_mm=9), self._logits, looks_again)
+
+    def _with_clear_vote(self, image: MetaTensor, found: FoundBrain) -> FoundBrain:
+        """Behind a child's thin skull, a bright scalp can pass for fluid."""
+        if not (found.is_plausible and CLEAR_VOTES[0] < found.bright_fluid < CLEAR_VOTES[1] and found.has_head_around):
+            return found
+        return replace(found, bright_fluid=self.find(masked(image, mask_of(found, image))).bright_fluid)
 
     def _logits(self, head: Tensor) -> Tensor:
         with torch.no_grad(), exact_fp32():
             return self.network(head.to(self.device, memory_format=torch.channels_last_3d)).cpu()
 
 
+def may_hold_a_brain(image: MetaTensor) -> bool:
+    """By its extent alone. A crop around a hippocampus does not."""
+    extent = spacing_of(image) * image.shape[1:]
+    return bool(extent.prod() > 3 * LEAST_BRAIN_MM3 and extent.max() <= MAX_EXTENT_MM)
+
+
+def masked(image: MetaTensor, mask: Tensor) -> MetaTensor:
+    """The first contrast, empty outside `mask`."""
+    channel = image.as_tensor()[:1].numpy()
+    empty = np.float32(empty_level(channel[0])[0])
+    return placed_like(torch.from_numpy(np.where(mask.numpy(), channel, empty)), image)
+
+
 def mask_of(found: FoundBrain, image: MetaTensor) -> Tensor:
     """The vault, and any voxel that may well be brain, on the grid of `image`."""
-    coarse, spacing = found.shares, spacing_of(image)
-    shares = coarse.values[VAULT].maximum(2.5 * coarse.values[BRAIN]).clamp_max(1)
+    shares = found.shares.values[[VAULT]].maximum(2.5 * found.shares.values[[BRAIN]]).clamp_max(1)
+    return voxels_over_half(found.shares.with_values(shares), image)
+
+
+def voxels_over_half(coarse: PlacedVolume, image: MetaTensor) -> Tensor:
+    """Where `coarse` is over 0.5 when it is interpolated linearly to the grid of `image`."""
+    shares, spacing = coarse.values[0], spacing_of(image)
     box, matrices = [], []
     for axis, (side, mm) in enumerate(zip(image.shape[1:], spacing, strict=True)):
         places = ((np.arange(side) + 0.5) * mm - coarse.corner[axis]) / coarse.spacing[axis] - 0.5

@@ -144,9 +144,9 @@ def network_of(folds: Sequence[Fold]) -> nn.Module:
     return folds[0].network if len(folds) == 1 else Ensemble([fold.network for fold in folds]).eval()
 
 
-def folds_for(folds: Sequence[Fold], digest: str) -> tuple[list[Fold], str]:
+def folds_for(folds: Sequence[Fold], digests: Sequence[str]) -> tuple[list[Fold], str]:
     """The folds that may segment a scan, and its split. A fold's own validation cases go to that fold alone."""
-    seen = [fold.metadata.seen.get(digest, "test") for fold in folds]
+    seen = [next(filter(None, map(fold.metadata.seen.get, digests)), "test") for fold in folds]
     if "train" not in seen:
         return list(folds), "val" if "val" in seen else "test"
     held_out = [fold for fold, split in zip(folds, seen, strict=True) if split != "train"]
@@ -162,7 +162,7 @@ def _require_same_kind(file: Path, before: ModelMetadata, now: ModelMetadata) ->
 def _require_folds(folder: Path, files: list[Path], each: list[ModelMetadata]) -> None:
     def pipeline(metadata: ModelMetadata) -> tuple[Any, ...]:
         inputs = metadata.channels, metadata.spacing_mm, metadata.clip_outliers, metadata.added_transforms
-        return inputs, list(metadata.classes.items()), metadata.scores_background
+        return inputs, list(metadata.classes.items()), metadata.scores_background, bool(metadata.stripping)
 
     for file, other in zip(files, each, strict=True):
         if other.fold is None:

@@ -27,6 +27,7 @@ class ModelMetadata:
     fingerprints: list[dict[str, Any]] = field(default_factory=list)  # of the training scans
     seen: dict[str, str] = field(default_factory=dict)  # "train" or "val", by a digest of the scan
     calibration: dict[str, Any] = field(default_factory=dict)  # what training measured for inference
+    stripping: dict[str, Any] | None = None  # how raw heads are cut: empty if they are not, and None if unknown
     any_contrasts: bool = False  # whether each case may have any of the channels, on grids of their own
     extra_channels: list[str] = field(default_factory=list)  # what the network gets after the contrasts
     fold: int | None = None

@@ -75,7 +75,7 @@ def _check_size(scan: Fingerprint, known: Mapping[str, np.ndarray], result: QCRe
     extent, extents = np.array(scan["extent_mm"]), known["extent_mm"]
     sizes = f"it fills {size / 1000:,.4g} ml; the training scans filled {least / 1000:,.4g} to {most / 1000:,.4g} ml"
     if size > 1.4 * most:
-        advice = "if it is a whole head, remove the skull or give a brain mask"
+        advice = "if it is a whole head, give a brain mask"
         (result.errors if size > 1.8 * most else result.warnings).append(f"{sizes}; {advice}")
     elif size < 0.65 * least:
         (result.errors if size < 0.25 * least else result.warnings).append(sizes)

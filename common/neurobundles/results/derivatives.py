@@ -28,3 +28,7 @@ def describe_derivatives(root: Path, classes: Mapping[str, int]) -> None:
 def describe_probabilities(sidecar: Path, classes: Sequence[str]) -> None:
     """BIDS requires the names of a 4D probability map's volumes."""
     write_json(sidecar, {"LabelMap": ["background", *classes]})
+
+
+def describe_stripped(sidecar: Path, is_mask: bool) -> None:
+    write_json(sidecar, {"Type": "Brain"} if is_mask else {"SkullStripped": True})

@@ -13,10 +13,10 @@ from ..data.errors import require_choice
 from ..data.files import checksum, digest_of, write_bytes
 from ..data.items import content_checksum, scan_files
 from ..data.labels import LabelScheme, class_numbers, value_table
-from ..data.names import files_behind
+from ..data.names import STRIPPED_RESULT, UNNAMED, files_behind
 from ..data.writing import files_of, is_analyze, write_volume
 from ..transforms.grids import box_within
-from .derivatives import describe_probabilities
+from .derivatives import describe_probabilities, describe_stripped
 from .identity import adopt_records, first_file_of
 from .metrics import compare_classes
 from .paths import ShortPaths
@@ -125,8 +125,15 @@ class OutputFolder:
         paths = files_of(mask_path)
         if "probabilities" in result:
             paths += [probability_path, *([sidecar_of(probability_path)] if case.bids_folder else [])]
+        stripped = self._stripped_volumes(result)
+        for path in (self._stripped_path(case, role) for role in stripped):
+            paths += [path, *([sidecar_of(path)] if case.bids_folder else [])]
         with self.records.lock(case.id):
             names = self._claim(paths, record)
+            for role, voxels in stripped.items():
+                write_volume(path := self._stripped_path(case, role), grid.uncrop(voxels, box), grid)
+                if case.bids_folder:
+                    describe_stripped(sidecar_of(path), is_mask=role == "mask")
             write_volume(mask_path, mask, grid)
             if "probabilities" in result:
                 write_volume(probability_path, _probability_maps(result), grid)
@@ -164,6 +171,8 @@ class OutputFolder:
     def _renamed(self, name: str, case: Case) -> str:
         """What a result's file is called as one of `case`."""
         found = re.search(r"(_d?seg|_prob(seg)?|-label)(\.[a-z.]+)$", name)
+        if stripped := STRIPPED_RESULT.search(name):
+            return self.records.name_of(self._stripped_path(case, stripped[1])).removesuffix(".nii.gz") + stripped[2]
         if not found:
             return name
         mask, probabilities = self._paths(case, is_from_analyze=False)
@@ -175,6 +184,20 @@ class OutputFolder:
             description = re.sub(r"[^A-Za-z0-9]", "", self.recipe.bundle)
             return self.records.root / case.bids_folder / f"{case.bids_stem or case.id}_desc-{description}"
         return self.records.root / case.id
+
+    def _stripped_volumes(self, result: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """By their roles, within the brain's box."""
+        if "stripped" not in result:
+            return {}
+        names = ["T1" if name == UNNAMED else name for name in result.get("contrasts", self.recipe.channels)]
+        volumes = dict(zip(names, result["stripped"].as_tensor().numpy(), strict=True))
+        return volumes | {"mask": result["native_mask"].as_tensor()[0].numpy().astype(np.uint8)}
+
+    def _stripped_path(self, case: Case, role: str) -> Path:
+        role = re.sub(r"[\W_]", "", role)
+        if case.bids_folder and not self.submission:
+            return Path(f"{self._stem(case)}Stripped_{role}{'w' * (role in ('T1', 'T2', 'PD'))}.nii.gz")
+        return Path(f"{self._stem(case)}_stripped_{role}.nii.gz")
 
     def _paths(self, case: Case, is_from_analyze: bool) -> tuple[Path, Path]:
         if self.submission:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 READERS = min(8, torch.get_num_threads())
 MAX_KEPT_BYTES = 1 << 30  # of scans that wait for preprocessing; any beyond are read again
+Prepare = Callable[[Case, Scan], Scan]
 
 
 @dataclass(frozen=True)
@@ -94,20 +95,20 @@ def check_data(
     scheme: LabelScheme | None = None,
     force: bool = False,
     clip_outliers: bool = True,
+    prepare: Prepare | None = None,
 ) -> CheckedData:
-    """Without a `scheme`, the classes come from the data."""
-    scheme = scheme or _named_classes(cases)
+    """Without a `scheme`, the classes come from the data. `prepare` strips and aligns a scan as preprocessing will."""
     scans: dict[int, Scan] = {}
 
     def examine(position: int) -> CaseStatistics | str:
         try:
-            scan = _read(cases[position], channels, scheme)
+            scan, digests = _read(cases[position], channels, scheme, prepare)
             statistics = _examine(cases[position], scan, channels, scheme, clip_outliers)
         except Refusal as error:
             return str(error)
         if sum(map(_bytes_of, [scan, *scans.copy().values()])) < MAX_KEPT_BYTES:
             scans[position] = scan
-        return statistics
+        return replace(statistics, digests=[*statistics.digests, *digests])
 
     with ThreadPoolExecutor(READERS) as pool:
         results = list(pool.map(examine, range(len(cases))))
@@ -122,17 +123,24 @@ def check_data(
     return CheckedData(valid, scheme, scans)
 
 
-def _named_classes(cases: Sequence[Case]) -> LabelScheme | None:
+def named_classes(cases: Sequence[Case]) -> LabelScheme | None:
     if named := {name: value for value, name in cases[0].class_names.items() if value}:
         return LabelScheme.of(named)
     return LabelScheme.of(SIDE_CLASSES) if all("label" not in case.labels for case in cases) else None
 
 
-def _read(case: Case, channels: Sequence[str], scheme: LabelScheme | None) -> Scan:
-    scan = read_scan(case, channels)
+def _read(
+    case: Case, channels: Sequence[str], scheme: LabelScheme | None, prepare: Prepare | None
+) -> tuple[Scan, list[str]]:
+    """Also the digests of a scan whose brain we find, as that may differ by a voxel on another machine."""
+    raw = read_scan(case, channels)
+    scan = prepare(case, raw) if prepare else raw
+    is_extracted = case.any_contrasts or (raw.mask is None and scan.mask is not None)
+    whole = [*raw.channels, *(partner.single() for partner in raw.partners)] if is_extracted else []
     for remark in (*scan.warnings, *scan.notes):
         log.warning("%s: %s", scan.reference.path, remark)
-    return replace(scan, label=read_label(case, scan.reference, scheme.mask_values if scheme else None))
+    label = read_label(case, scan.reference, scheme.mask_values if scheme else None)
+    return replace(scan, label=label), list(map(whole_digest, whole))
 
 
 def _bytes_of(scan: Scan) -> int:
@@ -164,8 +172,6 @@ def _examine(
     log.info("%s: %s", case.id, ", ".join(path.name for path in training_files(case, channels)))
     alone = (z_scored_brain(case, replace(scan, channels=[other]), clip_outliers) for other in scan.channels[1:])
     digests = [scan_digest(contrast["image"]) for contrast in (brain, *alone)]
-    if case.any_contrasts:
-        digests += [whole_digest(channel) for channel in (*scan.channels, *(one.single() for one in scan.partners))]
     checksum = training_checksum(case, channels)
     return CaseStatistics(case, fingerprint_of(brain), digests, checksum, counts, counts_in_brain, counts_on_left)
 

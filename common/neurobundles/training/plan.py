@@ -1,7 +1,7 @@
 """The model to be: its metadata, from the data and from the model that it starts from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from ..data.errors import Refusal
 from ..data.items import Items, as_case
 from ..data.labels import LabelScheme, sided_pairs
 from ..data.scan import Scan
+from ..extraction.stripping import Stripping
 from ..model.metadata import ModelMetadata
-from .data_check import CaseStatistics, channels_in, check_data, total
+from .data_check import CaseStatistics, channels_in, check_data, named_classes, total
+from .raw_heads import PrepareScan, survey
 
 UNLABELLED_BRAIN = 0.005  # of a case's brain; less is a ragged rim, more is a structure such as the cerebellum
 LEAST_SHARE_OF_A_SIDE = 0.3
@@ -34,6 +36,10 @@ class ModelPlan:
     start: StartingModel | None = None
     scans: dict[int, Scan] = field(default_factory=dict)  # that the data check has read, by the `id` of their item
 
+    def current_metadata(self) -> ModelMetadata:
+        """For the parts that inference gives `ModelFolder.current_metadata`."""
+        return self.metadata
+
 
 def plan_model(
     train_items: Items,
@@ -44,11 +50,14 @@ def plan_model(
     force: bool = False,
     single_contrasts: bool = False,
     background_if_needed: bool = False,
+    strip: bool | None = None,
+    device: str = "cpu",
     **fields: Any,
 ) -> ModelPlan:
     """Check the data and describe the model. `fields` are those of the metadata that the data cannot tell.
 
     With `background_if_needed`, the network scores the background only if labels leave part of the brain at 0.
+    `strip` tells whether to strip raw heads, in a pipeline that has `StripHeadd` and `AlignAllContrastsd`.
     """
     if not train_items:
         raise Refusal("There is no labelled case to train on")
@@ -68,7 +77,16 @@ def plan_model(
     ordering = earlier if start and start.sets_order else None
     if ordering and set(channels) == set(ordering.channels):
         channels = ordering.channels
-    data = check_data(cases, channels, scheme, force, fields.get("clip_outliers", True))
+    scheme, prepare = scheme or named_classes(cases), None
+    if strip is not None:
+        stripping = (
+            Stripping.of(continued)
+            if continued and not continued.phantom_size
+            else survey(cases, channels, scheme, strip, device)
+        )
+        fields["stripping"] = asdict(stripping) if stripping else {}
+        prepare = PrepareScan(stripping, channels, device, force)
+    data = check_data(cases, channels, scheme, force, fields.get("clip_outliers", True), prepare)
     if ordering:
         data = replace(data, scheme=_in_order_of(ordering, data.scheme))
     train, val = data.statistics[: len(train_items)], data.statistics[len(train_items) :]

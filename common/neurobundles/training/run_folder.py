@@ -15,7 +15,13 @@ from ..data.locks import has_locks, locked
 from ..model.storage import MODEL_FILE, TRAINING_FOLDER, read_metadata
 
 # How the runs behaved that do not record these settings.
-BEFORE_THEY_EXISTED = {"augment": False, "single_contrasts": False, "clip_outliers": True, "sample_seed": None}
+BEFORE_THEY_EXISTED = {
+    "augment": False,
+    "single_contrasts": False,
+    "clip_outliers": True,
+    "sample_seed": None,
+    "strip": False,
+}
 
 
 class RunFolder:

@@ -12,7 +12,7 @@ from monai.transforms import MapTransform
 from ..data.geometry import axes_in_memory_order
 from ..data.items import as_case
 from ..data.labels import LabelScheme, read_label, to_classes
-from ..data.reading import Volume
+from ..data.reading import Volume, require_grid_of
 from ..data.scan import Scan, read_scan
 from .brain import whole_digest
 
@@ -22,9 +22,9 @@ class LoadScand(MapTransform):
 
     It adds `mask` if the case has a brain mask, and `label` (class numbers) if this transform or the item has a
     `label_scheme`. `grid` is the input file's own, and `warnings` and `notes` collect what later steps have to say.
-    `voxel_digest` recognises the scan in another format. `has_sides` tells whether left and right matter.
-    With `any_contrasts`, a case needs only one of `channels`: `image` is the first, `partners` are the others on their
-    own grids, and `contrasts` are their names.
+    `voxel_digest` and `whole_digest` recognise the scan elsewhere. `has_sides` tells whether left and right matter.
+    With `any_grids`, contrasts on different grids are not refused: `image` is the first, and `partners` are the others.
+    With `any_contrasts`, that is always so, a case needs only one of `channels`, and `contrasts` are their names.
     A scan that has been read already is taken out of the item's list `scans`, so that later steps can free it.
     """
 
@@ -34,10 +34,11 @@ class LoadScand(MapTransform):
         label_scheme: LabelScheme | None = None,
         has_sides: bool = False,
         any_contrasts: bool = False,
+        any_grids: bool = False,
     ) -> None:
         super().__init__("image")
         self.channels, self.label_scheme, self.has_sides = list(channels), label_scheme, has_sides
-        self.any_contrasts = any_contrasts
+        self.any_contrasts, self.any_grids = any_contrasts, any_grids
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         case, item = as_case(data, self.channels, any_contrasts=self.any_contrasts), dict(data)
@@ -49,9 +50,13 @@ class LoadScand(MapTransform):
         item |= {"case": case, "grid": grid, "image": _placed(scan.channels, scan.reference)}
         item |= {"warnings": list(scan.warnings), "notes": list(scan.notes)}
         item["voxel_digest"] = hashlib.sha256(scan.channels[0][::3, ::3, ::3].astype(np.float32).tobytes()).hexdigest()
-        if case.any_contrasts:
+        item["whole_digest"] = whole_digest(scan.channels[0])
+        for partner in () if case.any_contrasts or self.any_grids else scan.partners:
+            require_grid_of(scan.reference, partner.path, partner.grid)
+        if case.any_contrasts or scan.partners:
             item["partners"] = [_placed([partner.single()], partner) for partner in scan.partners]
-            item |= {"contrasts": list(scan.contrasts), "whole_digest": whole_digest(scan.channels[0])}
+        if case.any_contrasts:
+            item["contrasts"] = list(scan.contrasts)
         if grid.is_guessed and self.has_sides:
             item["warnings"].append("its file stores no orientation, so left and right are a guess")
         if scan.mask is not None:

@@ -45,30 +45,37 @@ def require_size_of_a_head(image: MetaTensor) -> None:
         raise Refusal(f"{source_of({'image': image})}: {cause}; check its voxel size")
 
 
-def signal_of(image: MetaTensor) -> PlacedVolume:
-    """The first contrast of a raw scan, 0 in air and without hot voxels, in voxels of about a millimetre or more."""
+def signal_of(image: MetaTensor, margin_mm: float = MAX_EXTENT_MM) -> PlacedVolume:
+    """The first contrast of a raw scan, 0 in air and without hot voxels, in voxels of about a millimetre or more.
+
+    Of empty space around it, `margin_mm` is kept.
+    """
     channel, spacing = image.as_tensor()[0].numpy(), spacing_of(image)
     steps = np.maximum(1.25 // spacing, 1).astype(int)
     channel = channel[tuple(slice(None, None, step) for step in steps)]
     empty, sample = empty_level(channel)[0], channel[::3, ::3, ::3].astype(np.float32)
-    values = sample[sample != empty] if (sample != empty).any() else sample.ravel()
+    is_filled = sample != empty if (sample != empty).any() else np.ones_like(sample, bool)
+    values, box = sample[is_filled], bounding_box(is_filled, round(margin_mm / (3 * (steps * spacing).min())))
     top = float(np.quantile(values, 0.999))
     zero = no_signal(values, empty, float(values.clip(max=top).std()))
-    signal = channel.astype(np.float32)
+    signal = channel[tuple(slice(3 * span.start, 3 * span.stop) for span in box)].astype(np.float32)
     if zero != empty:
         signal[signal == empty] = zero
     scaled = torch.from_numpy(signal).clamp_(zero, max(top, zero)).sub_(zero).div_(max(top - zero, 1e-30))
-    return PlacedVolume(scaled[None], steps * spacing, (1 - steps) * spacing / 2)
+    first = 3 * steps * [span.start for span in box]
+    return PlacedVolume(scaled[None], steps * spacing, (first + (1 - steps) / 2) * spacing)
 
 
 class CropBraind(MapTransform):
     """Crop `image`, `mask` and `label` to the brain: the `mask`, or else where the first contrast is not empty.
 
-    `background` gets each contrast's value in empty space, and `native_label` keeps the whole label.
+    `background` gets each contrast's value in empty space, and `native_label` keeps the whole label. With
+    `keep_stripped`, `stripped` keeps the contrasts in their own intensities, and 0 outside the brain.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keep_stripped: bool = False) -> None:
         super().__init__("image")
+        self.keep_stripped = keep_stripped
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image: MetaTensor = data["image"]
@@ -84,6 +91,8 @@ class CropBraind(MapTransform):
         shift = affines.from_matvec(np.eye(3), [span.start for span in box])
         crops = {"image": np.array(channels[(slice(None), *box)], np.float32, order="C")}
         crops["mask"] = np.ascontiguousarray(mask[box])[None]
+        if self.keep_stripped:
+            crops["stripped"] = np.where(crops["mask"], crops["image"], 0)
         case = {**data, **{key: placed_like(torch.from_numpy(crop), image, shift) for key, crop in crops.items()}}
         if "label" in data:
             case |= {"native_label": data["label"], "label": cropped_to(data["label"], box)}

@@ -107,6 +107,41 @@ class RigidRegistration:
         return torch.cat([torch.cat([rotation, (centre + mm[3:] - rotation @ centre)[:, None]], 1), axes[3:]])
 
 
+def is_in_register(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> bool:
+    """A quick test for scans on one grid: in each octant, their edges are more parallel than after any shift by 2 mm.
+
+    Then they are within about 1 mm. Where it fails, only registration can tell.
+    """
+    steps = np.diag(np.maximum(np.round(2 / spacing), 1).astype(int))
+    margin, stride = 2 * steps.diagonal(), max(1, round((first.size / 1e5) ** (1 / 3)))
+    inner = first[tuple(slice(edge, -edge, stride) for edge in margin)]
+    voxels = np.argwhere(inner > inner.mean()) * stride + margin if inner.size else np.empty((0, 3), int)
+    reach = np.concatenate([steps, -steps])
+    # Two scans that were cut by one mask share their outline wherever they lie.
+    voxels = voxels[(_values_at(first, voxels + 2 * reach[:, None]) != first.flat[0]).all(0)]
+    if len(voxels) < 800:
+        return False
+    own = _edges(first, voxels, steps)
+    octants = (voxels > np.median(voxels, axis=0)) @ (1, 2, 4)
+    parallel = [
+        np.bincount(octants, (own * _edges(second, voxels + shift, steps)).sum(0) ** 2, minlength=8)
+        for shift in (0, *reach)
+    ]
+    return bool((np.argmax(parallel, axis=0) == 0).all())
+
+
+def _values_at(volume: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    return np.asarray(volume[tuple(np.moveaxis(voxels, -1, 0))])
+
+
+def _edges(volume: np.ndarray, voxels: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Gradients (3, n) of a length near 1, or less where there is next to none."""
+    half = np.maximum(steps // 2, steps > 0)[:, None]
+    gradients = _values_at(volume, voxels + half).astype(np.float32) - _values_at(volume, voxels - half)
+    lengths = np.linalg.norm(gradients, axis=0)
+    return np.asarray(gradients / (lengths + np.median(lengths) + 1e-30))
+
+
 def _moved(places: Tensor, matrix: np.ndarray | Tensor) -> Tensor:
     affine = torch.as_tensor(matrix).to(places)
     return places @ affine[:3, :3].T + affine[:3, 3]

@@ -18,7 +18,7 @@ from .structures import BRAIN_STEM, CEREBELLUM, CLASSES, CORTEX, CSF, DEEP_GREY,
 
 COARSEST_MM = 2.05
 LEAST_VARIATION = 0.04  # of a brain's intensities, between its quartiles
-VOTES = {"T1": (0.0, 0.9), "T2": (0.4, 1.0)}  # the extractor's, for bright fluid
+VOTES = {"T1": (0.0, 0.8), "T2": (0.3, 1.0)}  # the extractor's, for bright fluid
 LEAST_QUALITY = 0.8
 LEAST_COVERED = 0.98
 MOST_EXPOSED = 0.03  # of the mask's surface

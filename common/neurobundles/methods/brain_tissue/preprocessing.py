@@ -16,7 +16,7 @@ from ...transforms.preprocessing import MASK_META, intensities_of, source_of
 from .inputs import CONTRASTS, LEAST_INTENSITY, voxel_scale
 
 MAX_VOXELS = 3e7  # ten times a brain's box
-UNCLEAR_VOTES = (0.55, 0.9)  # for bright fluid: newborns' T1 scans get up to 0.5, and T2 scans over 0.92
+UNCLEAR_VOTES = (0.3, 0.8)  # for bright fluid: real T1 scans get up to 0.1, and T2 scans over 0.9
 LEAST_GAP = 0.003  # of the brain; fewer empty voxels in one piece are dark tissue, not the end of a slab
 
 

@@ -1,0 +1,85 @@
+"""The Dice that a model of stripped, aligned scans loses on the same subjects' raw heads, or with their T2 moved.
+
+python -m tests.benchmarks.raw_scans OUT --ixi DIR --pairs DIR --test 16,19 --dense3d MODEL
+
+A patch CNN is trained on the IXI heads, stripped by their labels, and kept in OUT.
+"""
+
+import argparse
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+
+from neurobundles.data.finding import find_cases
+from neurobundles.training.split import split_cases
+from tests.anatomy import moved
+from tests.benchmarks.race import numbered
+from tests.benchmarks.scoring import bundle_masks, case_list, mean_dice
+from tests.helpers import command_line, dice, in_ras, save, succeed, table
+
+HIPPOCAMPI = {"left": 48, "right": 47}
+DLMUSE_OUTER_FLUID = 1
+
+
+def report(title, scores, folder):
+    statuses = [row["status"] for row in table(folder / "volumes.csv")]
+    print(f"{title:24} Dice {np.mean(scores):.4f}, worst {min(scores):.4f}; {statuses.count('ok')} of {len(scores)} ok")
+
+
+def raw_heads(ixi, minutes, out):
+    cases, stripped = find_cases(ixi.resolve()), {}
+    for case in cases:
+        head, values = nib.load(case.path), nib.load(case.labels["label"]).get_fdata()
+        voxels = head.get_fdata(dtype=np.float32) * ndimage.binary_fill_holes(values > DLMUSE_OUTER_FLUID)
+        stripped[case.id] = [save(out / "brains" / f"{case.id}.nii.gz", voxels, head.affine), case.labels["label"]]
+    # These heads did not train the extractor either.
+    test = split_cases(cases, 0, val_fraction=0.08, test_fraction=0.12)[2]
+    settings = {"dataset_dir": case_list(out / "brains.csv", stripped, ["T1", "label"]), "ckpt_dir": out / "patch"}
+    settings |= {"labels": HIPPOCAMPI, "test_cases": ",".join(case.id for case in test), "max_minutes": minutes}
+    if not (out / "patch" / "model.pt").exists():
+        succeed(command_line("hippocampus_patch", "train", **settings, val_fraction=0.08), timeout=None)
+    for kind, scan_of in (("stripped", lambda case: stripped[case.id][0]), ("raw", lambda case: case.path)):
+        scans = {case.id: [scan_of(case)] for case in test}
+        masks = bundle_masks("hippocampus_patch", out / "patch", scans, ["T1"], out / kind)
+        pairs = [(in_ras(masks[case.id]), in_ras(case.labels["label"])) for case in test]
+        scores = [
+            np.mean([dice(mask == value, truth == value) for value in HIPPOCAMPI.values()]) for mask, truth in pairs
+        ]
+        report(f"IXI, {kind}", scores, out / kind)
+
+
+def moved_pairs(cases, model, out):
+    rng, aligned = np.random.default_rng(0), {case.id: case.files_for(["T1", "T2"]) for case in cases}
+    apart = {}
+    for name, (first, second) in aligned.items():
+        t2 = nib.squeeze_image(nib.load(second))
+        spacing = nib.affines.voxel_sizes(t2.affine) * (0.9, 1, 1.1)
+        apart[name] = [
+            first,
+            save(out / f"{name}_T2.nii.gz", *moved(t2.get_fdata(), t2.affine, 20, 15, rng, spacing)[:2]),
+        ]
+    for kind, scans in (("aligned", aligned), ("moved", apart)):
+        masks = bundle_masks("dense3d", model, scans, ["T1", "T2"], out / kind)
+        report(f"pairs, {kind}", [mean_dice(masks[case.id], case.labels["label"]) for case in cases], out / kind)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--ixi", type=Path)
+    parser.add_argument("--minutes", type=float, default=10, help="to train the patch CNN")
+    parser.add_argument("--pairs", type=Path, help="stripped, aligned and labelled T1 and T2")
+    parser.add_argument("--test", help="the numbers that their held-out cases' ids end in, as 4,8")
+    parser.add_argument("--dense3d", type=Path, help="a model that was trained on the others")
+    arguments = parser.parse_args()
+    if arguments.ixi:
+        raw_heads(arguments.ixi, arguments.minutes, arguments.out.resolve())
+    if arguments.pairs:
+        cases = numbered(find_cases(arguments.pairs.resolve()), arguments.test)
+        moved_pairs(cases, arguments.dense3d, arguments.out.resolve())
+
+
+if __name__ == "__main__":
+    main()
