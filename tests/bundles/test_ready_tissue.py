@@ -119,7 +119,14 @@ def test_the_recipe_of_the_shipped_weights_runs_also_with_another_network(tmp_pa
     first = tmp_path / "first"
     folders = {"dataset_dir": tmp_path / "ixi", "label_maps_dir": tmp_path / "maps", "ckpt_dir": tmp_path / "m"}
     run("brain_tissue", "train+from_scratch", overlay, **folders | {"ckpt_dir": first}, **TINY["brain_tissue"])
-    run("brain_tissue", "train+from_scratch+second_round", overlay, init_from=first, **folders, **TINY["brain_tissue"])
+    run(
+        "brain_tissue",
+        "train+from_scratch+second_round+third_round",
+        overlay,
+        init_from=first,
+        **folders,
+        **TINY["brain_tissue"],
+    )
     metadata, shipped = (
         read_metadata(folder / "model.pt") for folder in (tmp_path / "m", ROOT / "bundles/brain_tissue/models")
     )

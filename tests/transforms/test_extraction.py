@@ -19,11 +19,11 @@ from neurobundles.transforms.components import without_holes
 from neurobundles.transforms.grids import spacing_of
 from neurobundles.transforms.loading import LoadScand
 from neurobundles.transforms.volumes import Pose
-from tests.anatomy import moved, phantom_label_map, template_head, template_t2, with_skull
+from tests.anatomy import moved, phantom_label_map
 from tests.helpers import dice, save, table, turned
 from tests.itk_registration import itk_movement, mean_gap_mm
 
-MM = 2
+MM = 2  # of the fixtures
 
 
 @pytest.fixture(scope="module")
@@ -36,17 +36,6 @@ def prepare():
         return steps({"case": case, "scans": [scan]})
 
     return prepared
-
-
-@pytest.fixture(scope="module")
-def head():
-    return with_skull(*template_head(MM), np.random.default_rng(0))
-
-
-@pytest.fixture(scope="module")
-def pair():
-    t1, affine = template_head(MM)
-    return t1, template_t2(MM), affine
 
 
 @pytest.mark.parametrize("size", [1, 0.55])

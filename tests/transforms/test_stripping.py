@@ -17,10 +17,10 @@ from neurobundles.model.metadata import ModelMetadata
 from neurobundles.training.raw_heads import survey
 from neurobundles.transforms.loading import LoadScand
 from neurobundles.transforms.registration import is_in_register
-from tests.anatomy import moved, template_head, template_t2, with_skull
+from tests.anatomy import moved
 from tests.helpers import dice, save
 
-MM = 2
+MM = 2  # of the fixtures
 CEREBELLUM, PONS, OCCIPITAL, TEMPORAL, THALAMUS = (
     (25, -60, -35),
     (0, -24, -32),
@@ -41,17 +41,6 @@ def surveyed(folder, affine, strip=True, **volumes):
     for role, voxels in volumes.items():
         save(folder / f"a_{role}.nii", voxels.astype(np.float32), affine)
     return survey(find_cases(folder), ["T1"], None, strip, "cpu")
-
-
-@pytest.fixture(scope="module")
-def head():
-    return with_skull(*template_head(MM), np.random.default_rng(0))
-
-
-@pytest.fixture(scope="module")
-def pair():
-    t1, affine = template_head(MM)
-    return t1, template_t2(MM), affine
 
 
 @pytest.mark.parametrize("as_mask", [False, True])

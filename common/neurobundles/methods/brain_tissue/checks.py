@@ -22,7 +22,7 @@ VOTES = {"T1": (0.0, 0.8), "T2": (0.3, 1.0)}  # the extractor's, for bright flui
 LEAST_QUALITY = 0.8
 LEAST_COVERED = 0.98
 MOST_EXPOSED = 0.03  # of the mask's surface
-LARGEST_FACE = 0.2  # of the mask's largest section
+LARGEST_FACE, LARGEST_FACE_OF_A_VAULT = 0.2, 0.13  # of the mask's largest section; others' stripping can be flatter
 LEAST_WIDTH = 0.55  # of its length; a hemisphere has 0.4
 SIDES = ("on the left", "on the right"), ("at the back", "at the front"), ("at the bottom", "at the top")
 LARGEST_UNMYELINATED_MM3 = 9.5e5
@@ -92,19 +92,20 @@ class CheckTissued(MapTransform):
             if quality < LEAST_QUALITY:
                 warnings.append(f"its quality is {quality:.2f}: the network is unsure of much of it")
             voxel_mm3 = 8 * float(spacing_of(data["image"]).prod())
-            warnings += check_outline(data["image"].as_tensor().any(0).numpy())
+            largest_face = LARGEST_FACE_OF_A_VAULT if data["intracranial_mm3"] else LARGEST_FACE
+            warnings += check_outline(data["image"].as_tensor().any(0).numpy(), largest_face)
             warnings += check_anatomy(classes * mask, image, voxel_mm3, self.needs_hindbrain)
         measures = {"brain_mm3": round(data["brains"][0].brain_mm3, 1), "intracranial_mm3": data["intracranial_mm3"]}
         measures |= {"quality": round(quality, 3), "contrasts": "+".join(data["contrasts"])}
         return {**data, "measures": measures, "notes": notes, "warnings": warnings}
 
 
-def check_outline(mask: np.ndarray) -> list[str]:
+def check_outline(mask: np.ndarray, largest_face: float = LARGEST_FACE) -> list[str]:
     """A brain is round, so a flat side is where the scan ends."""
     sections = [np.trim_zeros(np.count_nonzero(mask, others)) for others in ((1, 2), (0, 2), (0, 1))]
     for areas, sides in zip(sections, SIDES, strict=True):
         for face, side in zip((areas[:2], areas[-2:]), sides, strict=True):
-            if face.max() > LARGEST_FACE * areas.max():
+            if face.max() > largest_face * areas.max():
                 return [f"part of its brain is cut off {side}"]
     if len(sections[0]) < LEAST_WIDTH * len(sections[1]):
         return ["part of its brain is cut off: it is only as wide as one hemisphere"]
