@@ -18,7 +18,7 @@ from ..transforms.components import large_components
 from ..transforms.grids import placed_like, spacing_of
 from .finding import LEAST_BRAIN_MM3, FoundBrain
 from .network import BRAIN, HINDBRAIN, VAULT
-from .transform import ExtractBraind, mask_of, masked, may_hold_a_brain, voxels_over_half
+from .transform import ExtractBraind, masked, may_hold_a_brain, voxels_over_half
 
 LARGEST_STRIPPED_MM3 = 2.2e6
 USUAL_FILL = 1.15
@@ -28,7 +28,7 @@ USUAL_FILL = 1.15
 class Stripping:
     """How much of a head is kept."""
 
-    fill: float | None = None  # the mask's volume over that of the brain in it; unset, all within the dura
+    fill: float | None = None  # the mask's volume over that of the brain in it; unset, all out to the skull
     keeps_hindbrain: bool = True
     least_head_mm3: float = 0.0  # a head that fills less is left whole
 
@@ -50,9 +50,9 @@ class Stripping:
         return cls(USUAL_FILL, not is_iseg, 1.4 * max(sizes))
 
     def mask_of(self, found: FoundBrain, image: MetaTensor, extractor: ExtractBraind) -> Tensor:
-        if self.fill is None:
-            return mask_of(found, image)
         brain, vault = _kept_shares(found, self.keeps_hindbrain)
+        if self.fill is None:  # with a margin of about 2 mm, or the outline's error would cost labels at the poles
+            return voxels_over_half(found.shares.with_values(vault.maximum(2 * blurred(vault[None], 0.9))), image)
         # This falls from the brain's inside, through the fluid, to beyond the dura. One of its levels has the volume.
         depth = brain + vault + blurred(vault[None], 1.5)[0]
 

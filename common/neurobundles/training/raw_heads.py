@@ -33,7 +33,7 @@ MOST_LABELS_LOST = 0.1  # of any class
 def survey(
     cases: Sequence[Case], channels: Sequence[str], scheme: LabelScheme | None, strip: bool, device: str
 ) -> Stripping | None:
-    """As those cases are stripped that are, or else to the dura. None if scans are to be left as they are."""
+    """As those cases are stripped that are, or else loosely. None if scans are to be left as they are."""
     by_id = sorted(cases, key=lambda case: case.id)  # so that all folds see the same
     chosen = [by_id[index] for index in np.unique(np.linspace(0, len(cases) - 1, SURVEYED).round().astype(int))]
     extractor, styles, heads, others = ExtractBraind(device), [], [], 0
