@@ -41,13 +41,14 @@ class AlignAllContrastsd(MapTransform):
         for name, partner in zip(self.channels[1:], partners, strict=True):
             its_brain = self.extractor.find(partner, looks_again=lambda _: False)
             aligned = align(image, partner, brain, its_brain, self.extractor.device)
-            if aligned.fault and not aligned.shares_grid:
-                faults.append(f"its {name} cannot be aligned with its {self.channels[0]}; it {aligned.fault}")
-            elif aligned.overlap < LEAST_COVERED and not aligned.shares_grid:
-                faults.append(f"its {name} covers only {aligned.overlap:.0%} of the brain")
-            if not aligned.shares_grid:
-                notes.append(f"its {name} was {f'moved by {aligned.movement}' if aligned.movement else 'resampled'}")
             channels.append(aligned.voxels(data.get("mask")))
+            if aligned.shares_grid:
+                continue
+            if aligned.fault:
+                faults.append(f"its {name} cannot be aligned with its {self.channels[0]}; it {aligned.fault}")
+            elif aligned.overlap < LEAST_COVERED:
+                faults.append(f"its {name} covers only {aligned.overlap:.0%} of the brain")
+            notes.append(f"its {name} was {f'moved by {aligned.movement}' if aligned.movement else 'resampled'}")
         if faults and not self.force:
             raise Refusal(f"{source_of(data)}: {'; '.join(faults)} (--force true uses it anyway)")
         stacked = placed_like(torch.stack([channel.float() for channel in channels]), image)

@@ -54,9 +54,11 @@ def survey(
     if (heads and not strip) or not (heads or styles):
         return None
     stripping = _usual(styles) if styles else Stripping()
+    if stripping is None:
+        return None
     for case, scan, image, found in heads:
         with suppress(Refusal):
-            if stripping and _loses_labels(case, scan, stripping.mask_of(found, image, extractor)[0].numpy(), scheme):
+            if _loses_labels(case, scan, stripping.mask_of(found, image, extractor)[0].numpy(), scheme):
                 log.info("Labels reach beyond the brain, so the heads are not stripped.")
                 return None
     return stripping
