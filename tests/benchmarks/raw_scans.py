@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.raw_scans OUT --ixi DIR --pairs DIR --test 16,19 --dense3d MODEL
 
-A patch CNN is trained on the IXI heads, stripped by their labels, and kept in OUT.
+A patch CNN is trained on the IXI heads for each way of stripping them by their labels, and kept in OUT.
 """
 
 import argparse
@@ -20,19 +20,23 @@ from tests.benchmarks.scoring import bundle_masks, case_list, mean_dice
 from tests.helpers import command_line, dice, in_ras, save, succeed, table
 
 HIPPOCAMPI = {"left": 48, "right": 47}
-DLMUSE_OUTER_FLUID = 1
+# The least of DLMUSE's values that is kept. Without the fluid, a mask's edge traces part of the hippocampus's label.
+STRIPPINGS = {"with fluid": 1, "without fluid": 2}
 
 
 def report(title, scores, folder):
     statuses = [row["status"] for row in table(folder / "volumes.csv")]
-    print(f"{title:24} Dice {np.mean(scores):.4f}, worst {min(scores):.4f}; {statuses.count('ok')} of {len(scores)} ok")
+    print(
+        f"{title:30} Dice {np.mean(scores):.4f}, worst {min(scores):.4f}; {statuses.count('ok')} of {len(scores)} ok",
+        flush=True,
+    )
 
 
-def raw_heads(ixi, minutes, out):
+def raw_heads(ixi, stripping, minutes, out):
     cases, stripped = find_cases(ixi.resolve()), {}
     for case in cases:
         head, values = nib.load(case.path), nib.load(case.labels["label"]).get_fdata()
-        voxels = head.get_fdata(dtype=np.float32) * ndimage.binary_fill_holes(values > DLMUSE_OUTER_FLUID)
+        voxels = head.get_fdata(dtype=np.float32) * ndimage.binary_fill_holes(values >= STRIPPINGS[stripping])
         stripped[case.id] = [save(out / "brains" / f"{case.id}.nii.gz", voxels, head.affine), case.labels["label"]]
     # These heads did not train the extractor either.
     test = split_cases(cases, 0, val_fraction=0.08, test_fraction=0.12)[2]
@@ -47,7 +51,7 @@ def raw_heads(ixi, minutes, out):
         scores = [
             np.mean([dice(mask == value, truth == value) for value in HIPPOCAMPI.values()]) for mask, truth in pairs
         ]
-        report(f"IXI, {kind}", scores, out / kind)
+        report(f"IXI {stripping}, {kind}", scores, out / kind)
 
 
 def moved_pairs(cases, model, out):
@@ -74,8 +78,8 @@ def main():
     parser.add_argument("--test", help="the numbers that their held-out cases' ids end in, as 4,8")
     parser.add_argument("--dense3d", type=Path, help="a model that was trained on the others")
     arguments = parser.parse_args()
-    if arguments.ixi:
-        raw_heads(arguments.ixi, arguments.minutes, arguments.out.resolve())
+    for stripping in STRIPPINGS if arguments.ixi else ():
+        raw_heads(arguments.ixi, stripping, arguments.minutes, arguments.out.resolve() / stripping.replace(" ", "-"))
     if arguments.pairs:
         cases = numbered(find_cases(arguments.pairs.resolve()), arguments.test)
         moved_pairs(cases, arguments.dense3d, arguments.out.resolve())
