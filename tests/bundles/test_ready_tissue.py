@@ -90,6 +90,29 @@ def test_isegs_classes_are_the_commands_mask_merged(results):
     assert merged.measures["brain_mm3"] == float(results[1]["pair"]["brain_mm3"])
 
 
+def test_a_newborns_t2_without_any_outer_fluid_is_still_a_t2():
+    (grey, white), (t1, affine) = template_tissues(MM), template_head(MM)
+    inside = ndimage.binary_fill_holes(grey + white > 0.6)
+    t2 = inside * (250 - 150 * grey - 115 * white).astype(np.float32)
+    image = nib.Nifti1Image(t2, affine @ np.diag([0.7] * 3 + [1]))
+    model = neurobundles.load("brain_tissue", force=True)
+    named, misnamed = (model.segment({name: image}).notes for name in ("T2", "T1"))
+    assert [any("looks like" in note for note in notes) for notes in (named, misnamed)] == [False, True]
+    adult = model.segment(nib.Nifti1Image(t1, affine @ np.diag([0.6] * 3 + [1])))
+    assert adult.status == "flagged"
+    assert "is its voxel size right?" in adult.notes[0]
+    assert "it was taken for a T1" in adult.notes
+
+
+def test_isegs_classes_say_if_the_hindbrain_is_missing(results):
+    scan, seven = nib.load(results[0] / "in" / "pair_T1.nii"), voxels_of(results[0] / "out" / "pair_seg.nii.gz")
+    cerebrum = ndimage.binary_dilation(np.isin(seven, (2, 3, 4, 6))) & ~np.isin(seven, (5, 7))
+    cut = nib.Nifti1Image(scan.get_fdata(dtype=np.float32) * cerebrum, scan.affine)
+    result = neurobundles.load("brain_tissue", classes="iseg").segment({"T1": cut})
+    assert any("no cerebellum or brain stem" in note for note in result.notes)
+    assert not any("cerebellum is" in note for note in result.notes)
+
+
 def test_fine_tuning_takes_other_classes_and_cases_with_either_contrast(results, tmp_path):
     seven = voxels_of(results[0] / "out" / "pair_seg.nii.gz")
     for case, contrast in (("a", "T1"), ("b", "T2")):
@@ -97,8 +120,8 @@ def test_fine_tuning_takes_other_classes_and_cases_with_either_contrast(results,
         save(tmp_path / "data" / f"{case}_{contrast}.nii", np.asarray(scan.dataobj), scan.affine)
         save(tmp_path / "data" / f"{case}_label.nii", seven, scan.affine)
     shared = {"dataset_dir": tmp_path / "data", "ckpt_dir": tmp_path / "m"}
-    longer = TINY["brain_tissue"] | {"max_epochs": 1, "steps_per_epoch": 60, "learning_rate": 0.02, "voxel_mm": 3}
-    run("brain_tissue", "train", labels="{cerebrum: [2, 3, 6], hindbrain: [5, 7]}", val_cases="b", **shared, **longer)
+    brief = TINY["brain_tissue"] | {"max_epochs": 1, "voxel_mm": 2}  # the last layer is fitted before its three steps
+    run("brain_tissue", "train", labels="{cerebrum: [2, 3, 6], hindbrain: [5, 7]}", val_cases="b", **shared, **brief)
     run("brain_tissue", "evaluate", output_dir=tmp_path / "out", probabilities=True, **shared)
     scores = table(tmp_path / "out" / "metrics.csv")
     assert {(row["case"], row["split"]) for row in scores} == {("a", "train"), ("b", "val")}

@@ -39,6 +39,7 @@ def train(data, folder, bundle="dense3d", config="train", **settings):
     [
         "{GM: [42, 3-5], WM: 2}",
         "GM=[42,3..5],WM=2",
+        "{GM: [42,\n 3-5],\n\tWM: 2}\n",
         "{'GM': ['42', '3-5'], 'WM': [2], 'background': 0}",
         {"GM": (42, "3-5"), "WM": "2"},
     ],

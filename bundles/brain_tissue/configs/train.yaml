@@ -160,12 +160,13 @@ describe_model:
   _target_: neurobundles.methods.brain_tissue.training.DescribeTissueModel
   output_labels: "@output_labels"
   has_synthetic_scans: $bool(@label_maps_dir)
+fit_output_layer: {_target_: neurobundles.methods.brain_tissue.training.FitOutputLayer, network: "@network", sampler: "@train#sampler", start: $@plan.start}
 training:
   _target_: neurobundles.bundle.training.TrainingCommand
   settings: "@settings"
   split: "@split"
   plan: "@plan"
-  preparation: ["@describe_model"]
+  preparation: ["@describe_model", "@fit_output_layer"]
   loop:
     _target_: neurobundles.training.run.TrainingRun
     trainer: "@train#trainer"

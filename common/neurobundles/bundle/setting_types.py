@@ -102,7 +102,7 @@ def single_labels(value: Any) -> dict[str, Any]:
 
 
 def _named_parts(text: str) -> Iterator[tuple[str, str]]:
-    first, *parts = re.split(r"(?:^|,)([^,:=\[\]()]+)[:=]", text.strip("{} "))
+    first, *parts = re.split(r"(?:^|,)([^,:=\[\]()]+)[:=]", " ".join(text.split()).strip("{} "))
     if first.strip():
         raise _not_labels()
     return zip((name.strip(" '\"") for name in parts[::2]), parts[1::2], strict=True)

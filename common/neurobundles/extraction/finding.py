@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ..transforms.components import largest_component, without_holes
 from ..transforms.volumes import PlacedVolume, Pose
-from .network import BRAIN, BRAIN_IF_FLUID_IS_BRIGHT, SHAPE, VAULT, VOXEL_MM, relative_to_brain, size_of
+from .network import BRAIN, BRAIN_IF_FLUID_IS_BRIGHT, HINDBRAIN, SHAPE, VAULT, VOXEL_MM, relative_to_brain, size_of
 
 LEAST_BRAIN_MM3, MOST_VAULT_MM3 = 6e4, 3e6  # under a brain of 24 weeks, and over an adult's with hydrocephalus
 LEAST_CERTAINTY = 0.75
+LEAST_HINDBRAIN = 0.025  # of the vault; a newborn's has about 0.1
 LEAST_HEAD_AROUND, LEAST_SCALP = 0.15, 0.15  # as `signal_around` gives them
 Network = Callable[[Tensor], Tensor]
 
@@ -34,6 +35,10 @@ class FoundBrain:
     @property
     def vault_mm3(self) -> float:
         return self._mm3(VAULT)
+
+    @property
+    def has_hindbrain(self) -> bool:
+        return self._mm3(HINDBRAIN) > LEAST_HINDBRAIN * self.vault_mm3
 
     @property
     def certainty(self) -> float:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ from .network import BRAIN, VAULT, BrainExtractor
 
 WEIGHTS = Path(__file__).with_name("extractor.pt")
 MOST_LEFT_BY_STRIPPING = 0.02  # of the vault's volume
-CLEAR_VOTES = (0.05, 0.9)  # for bright fluid; a T1 gets less, and a T2 more
 LOADING = threading.Lock()  # two threads that each put back the random state would leave another
 
 
@@ -49,12 +47,7 @@ class ExtractBraind(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image, partners = data["image"], data.get("partners", [])
-        # A partner needs only its centre and its contrast.
-        brains = [
-            self.find(image),
-            *(self.find(one, lambda first: first.bright_fluid < CLEAR_VOTES[1]) for one in partners),
-        ]
-        brains = list(map(self._with_clear_vote, (image, *partners), brains))
+        brains = [self.find(image), *(self.find(partner, looks_again=lambda _: False) for partner in partners)]
         case = {**data, "brains": brains, "intracranial_mm3": None}
         beyond, scalp = brains[0].signal_around
         if not brains[0].is_plausible or beyond < MOST_LEFT_BY_STRIPPING:
@@ -67,12 +60,6 @@ class ExtractBraind(MapTransform):
     def find(self, image: MetaTensor, looks_again: Callable[[FoundBrain], bool] = lambda _: True) -> FoundBrain:
         require_size_of_a_head(image)
         return find_brain(signal_of(image, margin_mm=9), self._logits, looks_again)
-
-    def _with_clear_vote(self, image: MetaTensor, found: FoundBrain) -> FoundBrain:
-        """Behind a child's thin skull, a bright scalp can pass for fluid."""
-        if not (found.is_plausible and CLEAR_VOTES[0] < found.bright_fluid < CLEAR_VOTES[1] and found.has_head_around):
-            return found
-        return replace(found, bright_fluid=self.find(masked(image, mask_of(found, image))).bright_fluid)
 
     def _logits(self, head: Tensor) -> Tensor:
         with torch.no_grad(), exact_fp32():

@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 SURVEYED = 5
 FILLS = (0.8, 1.7)  # beyond these, a mask is of something else than the brain
-LEAST_HINDBRAIN = 0.025  # of the brain; a preterm infant's has twice that
 MOST_LABELS_LOST = 0.1  # of any class
 
 
@@ -70,9 +69,8 @@ def _loaded(case: Case, scan: Scan, channels: Sequence[str]) -> dict[str, Any]:
 
 def _style_of(image: MetaTensor, found: FoundBrain) -> tuple[float, bool]:
     """Of a stripped scan."""
-    keeps_hindbrain = brain_mm3(found, with_hindbrain=False) < (1 - LEAST_HINDBRAIN) * found.brain_mm3
     mask_mm3 = np.count_nonzero(filled_voxels(image)) * spacing_of(image).prod()
-    return mask_mm3 / brain_mm3(found, keeps_hindbrain), keeps_hindbrain
+    return mask_mm3 / brain_mm3(found, found.has_hindbrain), found.has_hindbrain
 
 
 def _usual(styles: Sequence[tuple[float, bool]]) -> Stripping | None:

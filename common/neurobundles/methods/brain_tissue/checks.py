@@ -4,28 +4,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from ...data.geometry import format_numbers
 from ...extraction.finding import FoundBrain
-from ...extraction.network import BRAIN
 from ...qc.checks import QCResult
 from ...qc.transforms import CurrentMetadata
 from ...transforms.grids import spacing_of
 from ...transforms.preprocessing import source_of
 from .inputs import CONTRASTS
 from .structures import BRAIN_STEM, CEREBELLUM, CLASSES, CORTEX, CSF, DEEP_GREY, VENTRICLES, WHITE_MATTER
+from .weighting import by_intensities, by_vote, is_uniform
 
 COARSEST_MM = 2.05
-LEAST_VARIATION = 0.04  # of a brain's intensities, between its quartiles
-VOTES = {"T1": (0.0, 0.8), "T2": (0.3, 1.0)}  # the extractor's, for bright fluid
 LEAST_QUALITY = 0.8
 LEAST_COVERED = 0.98
 MOST_EXPOSED = 0.03  # of the mask's surface
 LARGEST_FACE, LARGEST_FACE_OF_A_VAULT = 0.2, 0.13  # of the mask's largest section; others' stripping can be flatter
 LEAST_WIDTH = 0.55  # of its length; a hemisphere has 0.4
 SIDES = ("on the left", "on the right"), ("at the back", "at the front"), ("at the bottom", "at the top")
-LARGEST_UNMYELINATED_MM3 = 9.5e5
+LARGEST_UNMYELINATED_MM3, SMALLEST_MYELINATED_MM3 = 9.5e5, 5.5e5
+MYELINATED = 1.15  # white matter over cortex in T1, from about a year on
 # Of the brain without its fluid, from a preterm infant's to an old adult's.
 SHARES = {CORTEX: (0.25, 0.66), WHITE_MATTER: (0.2, 0.6), DEEP_GREY: (0.025, 0.11)}
 HINDBRAIN_SHARES = {CEREBELLUM: (0.025, 0.17), BRAIN_STEM: (0.005, 0.035)}
@@ -41,35 +41,33 @@ class CheckScansd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if self.metadata().phantom_size:
             return dict(data)
-        result = check_scans(dict(zip(data["contrasts"], data["brains"], strict=True)), data["grid"].spacing_mm)
+        result = check_scans(data["image"], dict(zip(data["contrasts"], data["brains"], strict=True)))
         return {**data, "warnings": [*data["warnings"], *result.enforce(source_of(data), self.force)]}
 
 
-def check_scans(brains: Mapping[str, FoundBrain], spacing_mm: np.ndarray) -> QCResult:
-    if not next(iter(brains.values())).is_plausible:
+def check_scans(image: MetaTensor, brains: Mapping[str, FoundBrain]) -> QCResult:
+    """`brains` are those of its channels, by name."""
+    first, spacing_mm = next(iter(brains.values())), spacing_of(image)
+    if not first.is_plausible:
         return QCResult(errors=["no brain was found; is it a T1 or T2 scan of a head, with the right voxel size?"])
     result = QCResult()
-    for name, brain in brains.items():
+    for channel, (name, brain) in enumerate(brains.items()):
         other = CONTRASTS[name == CONTRASTS[0]]
-        if _variation(brain) < LEAST_VARIATION:
+        if is_uniform(brain):
             result.errors.append(f"its {name} shows next to no contrast within the brain; is it a CT, or noise?")
-        elif not VOTES[name][0] <= min(brain.bright_fluid, 1) <= VOTES[name][1]:
+        elif by_intensities(image, channel, first) == other:
             fluid = "bright" if other == "T2" else "dark"
-            result.errors.append(f"its {name} looks like a {other}, as fluid is {fluid}; is it misnamed or swapped?")
+            doubt = f"its {name} looks like a {other}, as fluid is {fluid}, and may be misnamed or swapped"
+            (result.warnings if by_vote(brain) == name else result.errors).append(doubt)
     if spacing_mm.max() > COARSEST_MM:
         result.warnings.append(f"its voxels are {format_numbers(spacing_mm)} mm; the model is for 2 mm or finer")
     return result
 
 
-def _variation(brain: FoundBrain) -> float:
-    inside = brain.head.values[0][brain.shares.values[BRAIN] > 0.5].numpy()
-    return float(np.subtract(*np.quantile(inside, (0.75, 0.25)))) if inside.size else np.inf
-
-
 class CheckTissued(MapTransform):
     """Add `measures` and `warnings` from the probabilities in `pred`, on the model's grid.
 
-    Anatomy is checked only for the seven classes. Without `needs_hindbrain`, cerebellum and brain stem may be missing.
+    Anatomy is checked only for the seven classes. Without `needs_hindbrain`, a scan may be cut as iSeg's are.
     """
 
     def __init__(self, metadata: CurrentMetadata, needs_hindbrain: bool = True) -> None:
@@ -94,7 +92,9 @@ class CheckTissued(MapTransform):
             voxel_mm3 = 8 * float(spacing_of(data["image"]).prod())
             largest_face = LARGEST_FACE_OF_A_VAULT if data["intracranial_mm3"] else LARGEST_FACE
             warnings += check_outline(data["image"].as_tensor().any(0).numpy(), largest_face)
-            warnings += check_anatomy(classes * mask, image, voxel_mm3, self.needs_hindbrain)
+            is_cerebrum = not (self.needs_hindbrain or data["brains"][0].has_hindbrain)
+            notes += ["it has no cerebellum or brain stem, which brain_mm3 then lacks"] if is_cerebrum else []
+            warnings += check_anatomy(classes * mask, image, voxel_mm3, needs_hindbrain=not is_cerebrum)
         measures = {"brain_mm3": round(data["brains"][0].brain_mm3, 1), "intracranial_mm3": data["intracranial_mm3"]}
         measures |= {"quality": round(quality, 3), "contrasts": "+".join(data["contrasts"])}
         return {**data, "measures": measures, "notes": notes, "warnings": warnings}
@@ -121,10 +121,12 @@ def check_anatomy(classes: np.ndarray, image: np.ndarray, voxel_mm3: float, need
     for number, (least, most) in (SHARES | HINDBRAIN_SHARES if needs_hindbrain else SHARES).items():
         if not least < (share := counts[number] / max(tissue, 1)) < most:
             name = list(CLASSES)[number - 1]
-            warnings.append(f"{name} is {share:.1%} of its brain, and not the usual {least:.1%} to {most:.1%}")
+            warnings.append(f"{name} is {share:.2%} of its brain, and not the usual {least:.1%} to {most:.1%}")
     white, cortex = (image[0][classes == number] for number in (WHITE_MATTER, CORTEX))
     if tissue * voxel_mm3 > LARGEST_UNMYELINATED_MM3 and white.size and white.mean() < cortex.mean():
         warnings.append("white matter is darker than cortex in its T1, though the brain is no infant's; is it a FLAIR?")
+    if tissue * voxel_mm3 < SMALLEST_MYELINATED_MM3 and white.size and white.mean() > MYELINATED * cortex.mean():
+        warnings.append("its brain has a newborn's size, but mature white matter; is its voxel size right?")
     return warnings
 
 

@@ -14,9 +14,9 @@ from ...transforms.components import large_components, without_holes
 from ...transforms.grids import bordered_to_source, padded, placed_like, resample, spacing_of
 from ...transforms.preprocessing import MASK_META, intensities_of, source_of
 from .inputs import CONTRASTS, LEAST_INTENSITY, voxel_scale
+from .weighting import by_intensities, by_vote, is_uniform
 
 MAX_VOXELS = 3e7  # ten times a brain's box
-UNCLEAR_VOTES = (0.3, 0.8)  # for bright fluid: real T1 scans get up to 0.1, and T2 scans over 0.9
 LEAST_GAP = 0.003  # of the brain; fewer empty voxels in one piece are dark tissue, not the end of a slab
 
 
@@ -29,10 +29,14 @@ class NameContrastsd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if data["contrasts"] != [UNNAMED]:
             return dict(data)
-        brain, (least, most) = data["brains"][0], UNCLEAR_VOTES
-        if brain.is_plausible and least < brain.bright_fluid < most:
-            raise Refusal(f"{source_of(data)}: may be a T1 or a T2; end its name in _T1 or _T2, or give --channels")
-        return {**data, "contrasts": [CONTRASTS[brain.bright_fluid >= most]]}
+        brain = data["brains"][0]
+        name = by_intensities(data["image"], 0, brain)
+        is_unclear = name is None or by_vote(brain) not in (name, None)
+        if is_unclear and brain.is_plausible and not is_uniform(brain):  # the checks tell what is no MRI of a brain
+            advice = "end its name in _T1 or _T2, or give --channels; from Python, give a dictionary by contrast"
+            raise Refusal(f"{source_of(data)}: may be a T1 or a T2; {advice}")
+        name = name or CONTRASTS[0]
+        return {**data, "contrasts": [name], "notes": [*data["notes"], f"it was taken for a {name}"]}
 
 
 class ToTissueGridd(MapTransform):
