@@ -21,7 +21,7 @@ val_interval: 5  # epochs between validations
 crop_size: 40  # side of a training crop in voxels, a multiple of 8
 batch_size: 4  # crops per step
 optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
-learning_rate: 0.002  # the highest rate of the schedule
+learning_rate: 0.005  # the highest rate of the schedule
 momentum: 0.9  # Adam's first beta
 weight_decay: 0.02  # decoupled for muon and adamw, an L2 term for the others
 schedule: linear  # linear (with a short warm-up), quarters (a tenth at each) or constant
