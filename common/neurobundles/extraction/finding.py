@@ -26,7 +26,6 @@ class FoundBrain:
 
     head: PlacedVolume  # about 1 in the brain
     shares: PlacedVolume  # of each voxel, by output
-    bright_fluid: float  # near 1 for T2, and near 0 for T1
 
     @property
     def brain_mm3(self) -> float:
@@ -49,6 +48,11 @@ class FoundBrain:
     @property
     def is_plausible(self) -> bool:
         return self.brain_mm3 > LEAST_BRAIN_MM3 and self.vault_mm3 < MOST_VAULT_MM3 and self.certainty > LEAST_CERTAINTY
+
+    @property
+    def bright_fluid(self) -> float:
+        """Near 1 for T2, and near 0 for T1."""
+        return self._mm3(BRAIN_IF_FLUID_IS_BRIGHT) / max(self.brain_mm3, 1e-6)
 
     @property
     def centre(self) -> np.ndarray:
@@ -104,5 +108,4 @@ def _look(
     return FoundBrain(
         PlacedVolume.centred(relative_to_brain(head, shares[[BRAIN]]), mm, centre),
         PlacedVolume.centred(shares, mm, centre),
-        float(shares[BRAIN_IF_FLUID_IS_BRIGHT].sum() / shares[BRAIN].sum().clamp_min(1e-6)),
     )

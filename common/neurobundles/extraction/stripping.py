@@ -18,7 +18,7 @@ from ..transforms.components import large_components
 from ..transforms.grids import placed_like, spacing_of
 from .finding import LEAST_BRAIN_MM3, FoundBrain
 from .network import BRAIN, HINDBRAIN, VAULT
-from .transform import ExtractBraind, masked, may_hold_a_brain, voxels_over_half
+from .transform import ExtractBraind, may_hold_a_brain, voxels_over_half
 
 LARGEST_STRIPPED_MM3 = 2.2e6
 USUAL_FILL = 1.15
@@ -79,6 +79,13 @@ def _kept_shares(found: FoundBrain, keeps_hindbrain: bool) -> tuple[Tensor, Tens
     is_stray = (cerebrum > 0.5) & ~torch.from_numpy(large_components(cerebrum.numpy() > 0.5, least_share=0.1))
     cerebrum = cerebrum.masked_fill(is_stray, 0)
     return brain.minimum(cerebrum), cerebrum
+
+
+def masked(image: MetaTensor, mask: Tensor) -> MetaTensor:
+    """The first contrast, empty outside `mask`."""
+    channel = image.as_tensor()[:1].numpy()
+    empty = np.float32(empty_level(channel[0])[0])
+    return placed_like(torch.from_numpy(np.where(mask.numpy(), channel, empty)), image)
 
 
 def filled_voxels(image: MetaTensor) -> np.ndarray:

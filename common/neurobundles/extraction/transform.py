@@ -16,7 +16,6 @@ from ..model.loading import load_network
 from ..networks.fusing import fused_copy
 from ..runtime import checked_device, exact_fp32
 from ..transforms.augmentation import along_axes
-from ..transforms.brain import empty_level
 from ..transforms.grids import placed_like, spacing_of
 from ..transforms.preprocessing import MAX_EXTENT_MM, require_size_of_a_head, signal_of
 from ..transforms.volumes import PlacedVolume
@@ -70,13 +69,6 @@ def may_hold_a_brain(image: MetaTensor) -> bool:
     """By its extent alone. A crop around a hippocampus does not."""
     extent = spacing_of(image) * image.shape[1:]
     return bool(extent.prod() > 3 * LEAST_BRAIN_MM3 and extent.max() <= MAX_EXTENT_MM)
-
-
-def masked(image: MetaTensor, mask: Tensor) -> MetaTensor:
-    """The first contrast, empty outside `mask`."""
-    channel = image.as_tensor()[:1].numpy()
-    empty = np.float32(empty_level(channel[0])[0])
-    return placed_like(torch.from_numpy(np.where(mask.numpy(), channel, empty)), image)
 
 
 def mask_of(found: FoundBrain, image: MetaTensor) -> Tensor:

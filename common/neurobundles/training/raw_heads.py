@@ -16,8 +16,8 @@ from ..data.labels import LabelScheme, count_values, read_label
 from ..data.scan import Scan, read_scan
 from ..extraction.all_contrasts import AlignAllContrastsd
 from ..extraction.finding import FoundBrain
-from ..extraction.stripping import StripHeadd, Stripping, brain_mm3, filled_voxels
-from ..extraction.transform import ExtractBraind, masked, may_hold_a_brain
+from ..extraction.stripping import StripHeadd, Stripping, brain_mm3, filled_voxels, masked
+from ..extraction.transform import ExtractBraind, may_hold_a_brain
 from ..transforms.grids import spacing_of
 from ..transforms.loading import LoadScand
 from .data_check import total
