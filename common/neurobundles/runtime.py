@@ -72,14 +72,16 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
-def distribute(module: nn.Module, device: str) -> nn.Module:
+def distribute(module: nn.Module, device: str, has_idle_parameters: bool = False) -> nn.Module:
     if "RANK" not in os.environ:
         raise Refusal("multi_gpu_train.yaml must be started by torchrun, as docs/training.md shows")
     is_gpu = torch.device(device).type == "cuda"
     if not torch.distributed.is_initialized():
         idist.initialize("nccl" if is_gpu else "gloo")
         atexit.register(idist.finalize)
-    return DistributedDataParallel(module, device_ids=[device] if is_gpu else None)
+    return DistributedDataParallel(
+        module, device_ids=[device] if is_gpu else None, find_unused_parameters=has_idle_parameters
+    )
 
 
 def is_rank_zero() -> bool:

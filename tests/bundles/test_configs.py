@@ -57,6 +57,7 @@ PAPERS = {
         "dropout": 0.5,
         "freeze_norm_at": 1,
         "identity_start": False,
+        "slices_until": 0,
     },
     "hippocampus_patch": {
         "optimizer_name": "sgd",

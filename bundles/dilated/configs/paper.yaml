@@ -5,6 +5,7 @@ voxels_per_class: 50000
 val_interval: 1
 crop_size: 1
 batch_size: 200
+slices_until: 0.0
 augment: false
 clip_outliers: false
 optimizer_name: adam

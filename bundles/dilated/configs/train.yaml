@@ -23,6 +23,7 @@ voxels_per_class: null  # samples per class and case in an epoch; if set, it rep
 val_interval: 4  # epochs between validations
 crop_size: null  # side of the cube that one sample labels, 1 in the paper; unset, it suits the device and the data
 batch_size: null  # tiles per step, each centred on any class alike; unset, it suits the device
+slices_until: 0.8  # share of the run in which a new network's planes learn alone, from slices; 0 for tiles throughout
 augment: true  # rotate, scale and mirror the crops, and change them as other scanners would
 single_contrasts: false  # also learn each contrast alone, so that inference can take --channels T1
 clip_outliers: true  # clip voxels far beyond all others before z-scoring
@@ -110,8 +111,10 @@ train:
     transform: "@train#preprocessing"
     scans: $@plan.scans
   sampler:
-    _target_: neurobundles.sampling.crops.CropSampler
+    _target_: neurobundles.methods.dilated.sampler.SlicesThenTiles
     dataset: "@train#dataset"
+    budget: "@budget"
+    slices_until: $0 if @plan.start else @slices_until
     batch_size: $@patch_plan.batch
     crop_size: $@patch_plan.crop
     views: $@network.views

@@ -12,6 +12,9 @@ class PaddedConv(nn.Conv3d):
     as the deepest map of a 32³ crop is. Such maps are padded here instead."""
 
     def forward(self, features: Tensor) -> Tensor:
+        if self.training and self.kernel_size[0] == 1 and features.is_cpu and features.dtype == torch.float32:
+            # On one thread, PyTorch's own 1³ convolution leaves channels last, which slows the layers around it.
+            return F.linear(features.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
         if self.training and self.padding[0] != 0 and min(features.shape[2:]) < 3:
             return F.conv3d(F.pad(features, [1] * 6), self.weight, self.bias)
         return self._conv_forward(features, self.weight, self.bias)

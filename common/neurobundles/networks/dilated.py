@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .views import crop_view, thin_axis_first
 
@@ -9,6 +10,7 @@ VARIANTS = ("shared", "separate", "combined")
 WIDTH = 32
 DILATIONS = (1, 1, 2, 4, 8, 16, 1)
 CUBE_LAYERS = 12
+STARTING_GAIN = 0.5
 PLANE, CUBE = 1 + 2 * sum(DILATIONS), 1 + 2 * CUBE_LAYERS
 
 
@@ -18,7 +20,7 @@ def _pass_through(weight: Tensor) -> None:
     outputs, inputs, *kernel = weight.shape
     weight *= 0.15
     middle = weight[:, :, kernel[0] // 2, kernel[1] // 2, kernel[2] // 2]
-    middle += 0.5 * (torch.eye(outputs) if inputs == outputs else torch.randn(outputs, inputs))
+    middle += STARTING_GAIN * (torch.eye(outputs) if inputs == outputs else torch.randn(outputs, inputs))
 
 
 def _branch(
@@ -30,14 +32,20 @@ def _branch(
             WIDTH if layers else in_channels, WIDTH, kernel, dilation=(1, dilation, dilation), bias=False
         )
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+        norm = nn.BatchNorm3d(WIDTH)
         if identity:
             _pass_through(convolution.weight.data)
-        layers.append(nn.Sequential(convolution, nn.BatchNorm3d(WIDTH), nn.ReLU(inplace=True)))
+            norm.running_var = torch.full([WIDTH], STARTING_GAIN**2)  # for a branch that starts after they are frozen
+        layers.append(nn.Sequential(convolution, norm, nn.ReLU(inplace=True)))
     return nn.Sequential(*layers)
 
 
 class DilatedTriplanar(nn.Module):
-    """Unpadded: a block of (x + 66, y + 66, z + 66) voxels gives class scores for the (x, y, z) in its middle."""
+    """Unpadded: a block of (x + 66, y + 66, z + 66) voxels gives class scores for the (x, y, z) in its middle.
+
+    In training it also takes slices of (1, y + 66, z + 66), a third of the batch for each plane, and scores each by
+    that plane's branch alone.
+    """
 
     def __init__(
         self,
@@ -63,8 +71,12 @@ class DilatedTriplanar(nn.Module):
         self.branches = nn.ModuleList(branches)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Conv3d(WIDTH * len(self.views), out_channels, 1)
+        if identity_start:
+            self.classifier.weight.data[:, 3 * WIDTH :] = 0  # the cube adds nothing until it has learned
 
     def forward(self, block: Tensor) -> Tensor:
+        if self.training and block.shape[2] == 1:
+            return self._by_one_plane(block.contiguous(memory_format=torch.channels_last_3d))
         return self.classify([crop_view(block, view, self.field) for view in self.views])
 
     def classify(self, patches: list[Tensor], position: Tensor | None = None) -> Tensor:
@@ -81,3 +93,13 @@ class DilatedTriplanar(nn.Module):
                 features.append(torch.movedim(output, 2, 2 + view % 3))
         scores: Tensor = self.classifier(self.dropout(torch.cat(features, dim=1)))
         return scores
+
+    @torch.jit.unused
+    def _by_one_plane(self, slices: Tensor) -> Tensor:
+        """The network's own scores are the mean of these over the planes, plus the cube's."""
+        if len(self.branches) == 1:
+            features = list(self.branches[0](slices).chunk(3))
+        else:
+            features = [self.branches[plane](part) for plane, part in enumerate(slices.chunk(3))]
+        shares = zip(features, self.classifier.weight.split(WIDTH, 1), strict=False)
+        return torch.cat([F.conv3d(self.dropout(own), 3 * weight, self.classifier.bias) for own, weight in shares])

@@ -1,6 +1,6 @@
 """Augmented batches of crops, for the networks that label a whole box at once."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,13 @@ from .stratified import StratifiedSampler
 POSE_CHANCE, MAX_DEGREES, MAX_LOG_ZOOM = 0.3, 15, 0.15
 ALONE_CHANCE = 0.2
 MAX_OVERHANG = 4  # voxels; a crop that reaches further past the volume spends its step on empty space
+
+
+class Extent(NamedTuple):
+    """In voxels along each axis."""
+
+    sides: np.ndarray  # of what is labelled
+    halo: np.ndarray  # of what the image shows beyond that
 
 
 class CropSampler(StratifiedSampler):
@@ -38,6 +45,10 @@ class CropSampler(StratifiedSampler):
     ) -> None:
         super().__init__(dataset, batch_size, crop_size, **arguments)
         self.augment, self.mirror, self.single_contrasts = augment, mirror, single_contrasts
+        self.cube, self.effects = (
+            Extent(np.full(3, crop_size), np.full(3, self.context)),
+            ScannerEffects(self.spacing_mm),
+        )
         if self.views and self.random_transforms.crops:
             raise Refusal("train#random_transforms cannot crop here: each sample needs the context of its views")
 
@@ -51,60 +62,70 @@ class CropSampler(StratifiedSampler):
             volumes = self.transformed([case["image"] for case in cases], list(map(self.targets_of, cases)), rng)
             images, targets = (volume.to(self.device) for volume in volumes)
         else:
-            images, targets = self._own_crops(drawn, rng)
+            images, targets = self.augmented(drawn, self.cube, self.effects, rng)
+        return self.as_batch(images, targets, rng)
+
+    def as_batch(self, images: Tensor, targets: Tensor, rng: np.random.Generator) -> Batch:
         return {"image": without_a_contrast(images, rng, ALONE_CHANCE * self.single_contrasts), "label": targets}
 
-    def crops(self, cases: np.ndarray, corners: np.ndarray, poses: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+    def crops(
+        self, cases: np.ndarray, corners: np.ndarray, poses: np.ndarray | None = None, extent: Extent | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Images and targets. A pose is a matrix that rotates and scales the places read about the crop's middle."""
-        images, targets = self.banks
-        image = self._read(images, cases, corners - self.context, self.crop_size + 2 * self.context, poses)
-        context = self.context if self.random_transforms else 0  # those move image and label alike
-        target = self._read(targets, cases, corners - context, self.crop_size + 2 * context, poses)
+        (images, targets), (sides, halo) = self.banks, extent or self.cube
+        image = self._read(images, cases, corners - halo, sides + 2 * halo, poses)
+        halo = halo * bool(self.random_transforms)  # those move image and label alike
+        target = self._read(targets, cases, corners - halo, sides + 2 * halo, poses)
         return image, target.long() if poses is None else target.max(1, keepdim=True).indices + IGNORED
 
-    def _own_crops(self, drawn: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    def augmented(
+        self, drawn: np.ndarray, extent: Extent, effects: ScannerEffects, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Images and targets around the `drawn` voxels."""
         cases = drawn[:, 0]
-        corners = self._moved_inside(cases, drawn[:, 1:] - self.crop_size // 2, rng)
-        images, targets = self.crops(cases, corners)
+        corners = self._moved_inside(cases, drawn[:, 1:] - extent.sides // 2, extent.sides, rng)
+        images, targets = self.crops(cases, corners, extent=extent)
         if self.augment:
-            self._repose(images, targets, cases, corners, rng)
+            if rows := np.flatnonzero(rng.random(len(cases)) < POSE_CHANCE).tolist():
+                poses = self._poses(len(rows), rng)
+                images[rows], targets[rows] = self.crops(cases[rows], corners[rows], poses, extent)
+            if self.mirror and (rows := np.flatnonzero(rng.random(len(cases)) < 0.5).tolist()):
+                images[rows], targets[rows] = images[rows].flip(2), targets[rows].flip(2)
             bank = self.banks[0]
-            images = ScannerEffects(self.spacing_mm)(images, bank.rows[bank.starts[cases]].to(self.device), rng)
+            images = effects(images, bank.rows[bank.starts[cases]].to(self.device), rng)
         return self.transformed(images, targets, rng) if self.random_transforms else (images, targets)
 
-    def _moved_inside(self, cases: np.ndarray, corners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        spare = np.array([self.pools[case].shape for case in cases]) - self.crop_size
+    def _moved_inside(
+        self, cases: np.ndarray, corners: np.ndarray, sides: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        spare = np.array([self.pools[case].shape for case in cases]) - sides
         before, after = rng.integers(0, MAX_OVERHANG + 1, (2, *corners.shape))
         return corners.clip(np.minimum(spare, 0) - before, np.maximum(spare, 0) + after)
 
-    def _repose(
-        self, images: Tensor, targets: Tensor, cases: np.ndarray, corners: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        if rows := np.flatnonzero(rng.random(len(cases)) < POSE_CHANCE).tolist():
-            rotations = Rotation.from_rotvec(rng.uniform(-MAX_DEGREES, MAX_DEGREES, (len(rows), 3)), degrees=True)
-            zooms = np.exp(rng.uniform(-MAX_LOG_ZOOM, MAX_LOG_ZOOM, (len(rows), 1, 1)))
-            mm = np.array(self.spacing_mm)  # a rotation is rigid in space, not in voxels
-            poses = rotations.as_matrix() * zooms * mm / mm[:, None]
-            images[rows], targets[rows] = self.crops(cases[rows], corners[rows], poses)
-        if self.mirror and (rows := np.flatnonzero(rng.random(len(cases)) < 0.5).tolist()):
-            images[rows], targets[rows] = images[rows].flip(2), targets[rows].flip(2)
+    def _poses(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        rotations = Rotation.from_rotvec(rng.uniform(-MAX_DEGREES, MAX_DEGREES, (count, 3)), degrees=True)
+        zooms = np.exp(rng.uniform(-MAX_LOG_ZOOM, MAX_LOG_ZOOM, (count, 1, 1)))
+        mm = np.array(self.spacing_mm)  # a rotation is rigid in space, not in voxels
+        return np.asarray(rotations.as_matrix() * zooms * mm / mm[:, None])
 
     def _read(
-        self, bank: VolumeBank, cases: np.ndarray, corners: np.ndarray, side: int, poses: np.ndarray | None
+        self, bank: VolumeBank, cases: np.ndarray, corners: np.ndarray, sides: np.ndarray, poses: np.ndarray | None
     ) -> Tensor:
         """Posed targets come as a share for each, that of `IGNORED` first."""
-        reach = np.zeros(3) if poses is None else (np.abs(poses).sum(2).max(0) - 1) * side / 2 + 1
+        reach = np.zeros(3) if poses is None else ((np.abs(poses) @ sides).max(0) - sides) / 2 + 1
         margins = np.ceil(reach).astype(int)
-        sides = side + 2 * margins
+        read = sides + 2 * margins
         as_tensor = bank.starts.new_tensor
-        source = bank.boxes(as_tensor(cases), as_tensor(corners - margins), sides.tolist()).to(self.device)
+        source = bank.boxes(as_tensor(cases), as_tensor(corners - margins), read.tolist()).to(self.device)
         if poses is None:
             return source
         if not source.is_floating_point():
             possible = torch.arange(IGNORED, self.class_count - self.first_class, device=self.device)
             source = (source == possible.view(-1, 1, 1, 1)).float()
-        steps = source.new_tensor((poses * 2 / sides[:, None])[:, ::-1].copy())  # `grid_sample` counts axes backwards
-        offsets = torch.arange(side, device=self.device)[:, None] - (side - 1) / 2
-        x, y, z = (offsets * steps[:, None, :, axis] for axis in range(3))
+        steps = source.new_tensor((poses * 2 / read[:, None])[:, ::-1].copy())  # `grid_sample` counts axes backwards
+        x, y, z = (
+            (torch.arange(side, device=self.device)[:, None] - (side - 1) / 2) * steps[:, None, :, axis]
+            for axis, side in enumerate(sides.tolist())
+        )
         places = x[:, :, None, None] + y[:, None, :, None] + z[:, None, None]
         return F.grid_sample(source, places, align_corners=False)

@@ -21,6 +21,7 @@ BEFORE_THEY_EXISTED = {
     "clip_outliers": True,
     "sample_seed": None,
     "strip": False,
+    "slices_until": 0.0,
 }
 
 
