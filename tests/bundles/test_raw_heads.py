@@ -17,10 +17,9 @@ MM = 3
 NO_CALIBRATION = {"max_epochs": 1, "fold": "all", "training#calibration": []}
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
+def write_subjects(folder):
     """Two subjects, each raw and stripped."""
-    folder, (grey, white) = tmp_path_factory.mktemp("heads"), template_tissues(MM)
+    grey, white = template_tissues(MM)
     for subject in (1, 2):
         rng = np.random.default_rng(subject)
         t1, affine, inside = with_skull(*template_head(MM, seed=subject), rng)
@@ -36,20 +35,20 @@ def data(tmp_path_factory):
     return folder
 
 
+def train_on_stripped(data, folder):
+    short = NO_CALIBRATION | {"steps_per_epoch": 30, "crop_size": 32, "batch_size": 1}
+    run("dense3d", "train", dataset_dir=data / "stripped", ckpt_dir=folder, **short)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_subjects(tmp_path_factory.mktemp("heads"))
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory, data):
-    folder = tmp_path_factory.mktemp("stripped-model")
-    run(
-        "dense3d",
-        "train",
-        dataset_dir=data / "stripped",
-        ckpt_dir=folder,
-        steps_per_epoch=30,
-        crop_size=32,
-        batch_size=1,
-        **NO_CALIBRATION,
-    )
-    return folder
+    return train_on_stripped(data, tmp_path_factory.mktemp("stripped-model"))
 
 
 def test_a_model_of_stripped_brains_takes_raw_heads_and_saves_what_it_saw(tmp_path, data, model):

@@ -11,6 +11,7 @@ from neurobundles.data.phantoms import hippocampus_phantom, tissue_phantom
 from neurobundles.model.storage import read_metadata
 from tests.anatomy import template_head
 from tests.bundles.test_overlays import INFERENCE, NETWORK, OPTIMISING, TRANSFORMS
+from tests.bundles.test_raw_heads import train_on_stripped, write_subjects
 from tests.helpers import (
     BUNDLES,
     TINY,
@@ -18,6 +19,7 @@ from tests.helpers import (
     run,
     save,
     succeed,
+    table,
     turned,
     voxels_of,
     weights_of,
@@ -60,6 +62,8 @@ def server(tmp_path_factory, tissue_data, hippocampus_data):
     settings = TINY["dense3d"] | {"steps_per_epoch": 20, "labels": "{CSF: 10, tissue: [150, 250]}"}
     run("dense3d", "train", overlay, dataset_dir=tissue_data, ckpt_dir=root / "own", **settings)
     server.add("dense3d", root / "own", 2, [overlay]).rename(server.models / "own")
+    heads = write_subjects(root / "heads")
+    server.add("dense3d", train_on_stripped(heads, root / "stripping"), 2).rename(server.models / "stripping")
     for name in BUNDLES:
         if name in TRAINING:
             data = hippocampus_data if "hippocampus" in name else tissue_data
@@ -67,11 +71,15 @@ def server(tmp_path_factory, tissue_data, hippocampus_data):
         server.add(name, root / name if name in TRAINING else None, steps_per_epoch=2)
     shutil.copytree(server.models / "dense3d", server.models / "untrained", ignore=shutil.ignore_patterns("model.pt"))
     write_studies(root / "studies")
+    for role, folder in (("T1", root / "studies"), ("T2", root / "studies" / "t2")):
+        nib.load(heads / "raw" / f"s1_{role}.nii").to_filename(folder / "raw.nii.gz")
     with server.running():
         yield server
 
 
 def cases_for(bundle):
+    if bundle == "stripping":
+        return ["raw"]
     kind = {"hippocampus": "head", "brain_tissue": "head", "hippocampus_patch": "adult"}.get(bundle, "infant")
     return [f"{kind}{number}" for number in range(3)]
 
@@ -90,7 +98,8 @@ def command_line_masks(server, bundle, name):
     """From the export, in the server's environment, which does not have this project."""
     out, scans = server.root / f"{bundle}-{name}", server.root / f"{bundle}.csv"
     rows = [
-        f"{case},studies/{case}.nii.gz," + (f"studies/t2/{case}.nii.gz" if case in ("infant0", "infant1") else "")
+        f"{case},studies/{case}.nii.gz,"
+        + (f"studies/t2/{case}.nii.gz" if case in ("infant0", "infant1", "raw") else "")
         for case in cases_for(bundle)
     ]
     scans.write_text("\n".join(["case,image,t2", *rows]))
@@ -115,7 +124,8 @@ def assert_same_masks(server, bundle, name):
 
 def test_every_bundle_is_offered_with_its_models_labels(server):
     info = server.call("GET", "/info/").json()
-    assert (sorted(info["models"]), sorted(info["trainers"])) == (SERVED, [*SERVED, "untrained"])
+    assert sorted(info["models"]) == [*SERVED, "stripping"]
+    assert sorted(info["trainers"]) == [*SERVED, "stripping", "untrained"]
     assert info["models"]["dense3d"]["labels"] == {"gm": 150, "wm": 250}
     assert info["models"]["own"]["labels"] == {"csf": 10, "tissue": 150}
     assert info["models"]["hippocampus"]["labels"] == {"left": 1, "right": 2}
@@ -135,6 +145,12 @@ def test_masks_equal_the_command_lines_before_and_after_training(server, bundle)
     assert len(read_metadata(model).seen) > len(read_metadata(backup).seen)
     assert read_metadata(model).network_arguments == read_metadata(backup).network_arguments
     assert_same_masks(server, bundle, "after")
+
+
+def test_a_model_of_stripped_brains_takes_a_raw_head_whose_t2_has_moved(server):
+    assert_same_masks(server, "stripping", "masks")
+    (row,) = table(server.root / "stripping-masks" / "volumes.csv")
+    assert "its skull was removed; its T2 was moved by" in row["notes"]
 
 
 def test_a_bundle_without_weights_learns_from_the_servers_labels(server):

@@ -23,6 +23,7 @@ crop_size: null  # side of a training crop in voxels, a multiple of 16; unset, i
 batch_size: null  # crops per step; unset, it suits the device
 balanced: true  # centre crops on each class alike, not on any brain voxel
 augment: true  # rotate, scale and mirror the crops, and change them as other scanners would
+effect_chance: 0.3  # of each of those scanner effects, for each sample
 single_contrasts: false  # also learn each contrast alone, so that inference can take --channels T1
 clip_outliers: true  # clip voxels far beyond all others before z-scoring
 optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
@@ -109,6 +110,7 @@ train:
     crop_size: $@patch_plan.crop
     balanced: "@balanced"
     augment: "@augment"
+    effect_chance: "@effect_chance"
     mirror: $@metadata.is_symmetric
     single_contrasts: $@metadata.takes_single_contrasts
     random_transforms: "@train#random_transforms"

@@ -25,6 +25,7 @@ crop_size: null  # side of the cube that one sample labels, 1 in the paper; unse
 batch_size: null  # tiles per step, each centred on any class alike; unset, it suits the device
 slices_until: 0.8  # share of the run in which a new network's planes learn alone, from slices; 0 for tiles throughout
 augment: true  # rotate, scale and mirror the crops, and change them as other scanners would
+effect_chance: 0.6  # of each of those scanner effects, for each sample
 single_contrasts: false  # also learn each contrast alone, so that inference can take --channels T1
 clip_outliers: true  # clip voxels far beyond all others before z-scoring
 optimizer_name: muon  # muon, adamw, adam, sgd or adadelta
@@ -120,6 +121,7 @@ train:
     views: $@network.views
     scores_background: $@metadata.scores_background
     augment: "@augment"
+    effect_chance: "@effect_chance"
     mirror: $@metadata.is_symmetric
     single_contrasts: $@metadata.takes_single_contrasts
     random_transforms: "@train#random_transforms"

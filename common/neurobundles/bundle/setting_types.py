@@ -129,7 +129,7 @@ SETTINGS_BY_TYPE: dict[Callable[[Any], Any], str] = {
     partial(count, least=0): "seed sample_seed",
     counts: "outer_fluid scales stride white_matter",
     number: "dice_weight dropout freeze_norm_at learning_rate min_blob_mm3 momentum test_fraction val_fraction"
-    " slices_until synthetic_share weight_decay",
+    " effect_chance slices_until synthetic_share weight_decay",
     positive_number: "max_minutes voxel_mm",
     str: "classes combine optimizer_name part precision prior_correction schedule submission variant",
     words: "series test_cases val_cases",

@@ -41,14 +41,13 @@ class CropSampler(StratifiedSampler):
         augment: bool = True,
         mirror: bool = False,
         single_contrasts: bool = False,
+        effect_chance: float = 0.3,
         **arguments: Any,
     ) -> None:
         super().__init__(dataset, batch_size, crop_size, **arguments)
         self.augment, self.mirror, self.single_contrasts = augment, mirror, single_contrasts
-        self.cube, self.effects = (
-            Extent(np.full(3, crop_size), np.full(3, self.context)),
-            ScannerEffects(self.spacing_mm),
-        )
+        self.cube = Extent(np.full(3, crop_size), np.full(3, self.context))
+        self.effects = ScannerEffects(self.spacing_mm, effect_chance)
         if self.views and self.random_transforms.crops:
             raise Refusal("train#random_transforms cannot crop here: each sample needs the context of its views")
 
@@ -62,7 +61,7 @@ class CropSampler(StratifiedSampler):
             volumes = self.transformed([case["image"] for case in cases], list(map(self.targets_of, cases)), rng)
             images, targets = (volume.to(self.device) for volume in volumes)
         else:
-            images, targets = self.augmented(drawn, self.cube, self.effects, rng)
+            images, targets = self.augmented(drawn, self.cube, rng)
         return self.as_batch(images, targets, rng)
 
     def as_batch(self, images: Tensor, targets: Tensor, rng: np.random.Generator) -> Batch:
@@ -78,9 +77,7 @@ class CropSampler(StratifiedSampler):
         target = self._read(targets, cases, corners - halo, sides + 2 * halo, poses)
         return image, target.long() if poses is None else target.max(1, keepdim=True).indices + IGNORED
 
-    def augmented(
-        self, drawn: np.ndarray, extent: Extent, effects: ScannerEffects, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def augmented(self, drawn: np.ndarray, extent: Extent, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Images and targets around the `drawn` voxels."""
         cases = drawn[:, 0]
         corners = self._moved_inside(cases, drawn[:, 1:] - extent.sides // 2, extent.sides, rng)
@@ -92,7 +89,7 @@ class CropSampler(StratifiedSampler):
             if self.mirror and (rows := np.flatnonzero(rng.random(len(cases)) < 0.5).tolist()):
                 images[rows], targets[rows] = images[rows].flip(2), targets[rows].flip(2)
             bank = self.banks[0]
-            images = effects(images, bank.rows[bank.starts[cases]].to(self.device), rng)
+            images = self.effects(images, bank.rows[bank.starts[cases]].to(self.device), rng)
         return self.transformed(images, targets, rng) if self.random_transforms else (images, targets)
 
     def _moved_inside(

@@ -22,6 +22,7 @@ BEFORE_THEY_EXISTED = {
     "sample_seed": None,
     "strip": False,
     "slices_until": 0.0,
+    "effect_chance": 0.3,
 }
 
 

@@ -1,6 +1,5 @@
 """Batches for the dilated network: single slices first, then tiles."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from ...sampling.crops import CropSampler, Extent
 from ...training.budget import Budget
 
 NEIGHBOURS = 3  # the slices on each side that blur and thick slices mix in
-EFFECT_CHANCE = 0.6  # so that several effects often meet in one slice
 
 
 class SlicesThenTiles(CropSampler):
@@ -29,11 +27,10 @@ class SlicesThenTiles(CropSampler):
     def batch(self, step: int) -> Batch:
         if self.random_transforms or self.budget.fraction >= self.slices_until:
             return super().batch(step)
-        rng, effects = self.generator(step), replace(self.effects, chance=EFFECT_CHANCE)
-        images, targets = [], []
+        rng, images, targets = self.generator(step), [], []
         for axis, is_thin in enumerate(np.eye(3, dtype=bool)):
             slab = Extent(np.where(is_thin, 1, 2 * self.crop_size), np.where(is_thin, NEIGHBOURS, self.context))
-            image, target = self.augmented(self.draw(rng, 2 * self.batch_size), slab, effects, rng)
+            image, target = self.augmented(self.draw(rng, 2 * self.batch_size), slab, rng)
             images.append(thin_axis_first(image, axis).narrow(2, NEIGHBOURS, 1))
             targets.append(thin_axis_first(target, axis))
         return self.as_batch(torch.cat(images), torch.cat(targets), rng)
