@@ -20,7 +20,8 @@ def mask_of(folder, case):
 
 def bundle_masks(bundle, model, scans, columns, folder, **settings):
     listed = case_list(folder.with_suffix(".csv"), scans, columns)
-    succeed(command_line(bundle, "inference", input=listed, ckpt_dir=model, output_dir=folder, **settings))
+    words = command_line(bundle, "inference", input=listed, ckpt_dir=model, output_dir=folder, **settings)
+    succeed(words, timeout=None)
     return {case: mask_of(folder, case) for case in scans}
 
 
