@@ -44,6 +44,7 @@ def console(monkeypatch, tmp_path):
         ("train", ["--max_minutes", "1,5"], "must be a number"),
         ("train", ["--batch_size", "0"], "whole number from 1"),
         ("train", ["--fold", "5"], "0 to 4, or all"),
+        ("train", ["--effect_chance", "30"], "at most 1"),
         ("train", ["--labels", "48,47"], "class names"),
         ("train", ["--labels", "{GM: 3, GM: 42}"], "without a repeated name"),
         ("train", ["--train#epochs", "3"], "--train#epochs is not a setting"),

@@ -25,6 +25,12 @@ def number(value: Any) -> float:
     raise ValueError("a number that is not negative")
 
 
+def share(value: Any) -> float:
+    if number(value) > 1:
+        raise ValueError("at most 1")
+    return number(value)
+
+
 def positive_number(value: Any) -> float:
     if number(value) == 0:
         raise ValueError("more than 0")
@@ -129,7 +135,8 @@ SETTINGS_BY_TYPE: dict[Callable[[Any], Any], str] = {
     partial(count, least=0): "seed sample_seed",
     counts: "outer_fluid scales stride white_matter",
     number: "dice_weight dropout freeze_norm_at learning_rate min_blob_mm3 momentum test_fraction val_fraction"
-    " effect_chance slices_until synthetic_share weight_decay",
+    " weight_decay",
+    share: "effect_chance slices_until synthetic_share",
     positive_number: "max_minutes voxel_mm",
     str: "classes combine optimizer_name part precision prior_correction schedule submission variant",
     words: "series test_cases val_cases",
