@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from neurobundles.networks.dense3d import DenseSeg, Upsampler
+from neurobundles.networks.dense3d import DenseSeg, PaddedConv, Upsampler
 from neurobundles.networks.dilated import DilatedTriplanar
 from neurobundles.networks.fusing import channels_last
 from neurobundles.networks.patch_cnn import PatchCNN
@@ -108,3 +108,8 @@ def test_each_branch_has_its_receptive_field_around_the_right_voxel(view, field)
         assert (reached.amax(0) - reached.amin(0) + 1).tolist() == list(field)
         assert len(reached) == field[0] * field[1] * field[2]
         assert reached.double().mean(0).tolist() == [34, 33, 36]
+
+
+def test_a_pointwise_convolution_trains_by_the_sums_that_it_infers_by():
+    convolution, features = PaddedConv(5, 3, 1), torch.randn(2, 5, 4, 3, 2)
+    torch.testing.assert_close(convolution.train()(features), convolution.eval()(features))
