@@ -214,9 +214,14 @@ def test_a_deterministic_transform_may_change_the_grid(train, segment, tissue_da
         {"_target_": "Orientationd", "keys": both, "axcodes": "PIL", "labels": None},
         {"_target_": "Spacingd", "keys": both, "pixdim": [4.5] * 3, "mode": ["bilinear", "nearest"]},
     ]
-    model = train("m", overlay := {"train#deterministic_transforms": steps}, steps_per_epoch=15, batch_size=4)
+    # One convolution learns the phantoms within seconds from any seed, so an error can only be the grid's.
+    network = {"_target_": "torch.nn.Conv3d", **CHANNELS, "kernel_size": 3, "padding": 1}
+    overlay = {"train#deterministic_transforms": steps, "network_def": network}
+    model = train("m", overlay, steps_per_epoch=150, batch_size=4, learning_rate=0.2, augment=False)
     label = voxels_of(tissue_data / "phantom-6-label.nii.gz")
-    assert (segment("out", overlay, ckpt_dir=model.parent) == label)[label > 0].mean() > 0.65
+    mask = segment("out", overlay, ckpt_dir=model.parent)
+    agreement, *mirrored = ((np.flip(mask, axes) == label)[label > 0].mean() for axes in ((), 0, 1, 2))
+    assert agreement > max(0.8, *mirrored)
 
 
 def test_an_added_metric_gets_a_column_in_evaluation(tmp_path, tissue_data, tissue_model):
