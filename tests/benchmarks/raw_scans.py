@@ -18,6 +18,7 @@ from tests.anatomy import moved
 from tests.benchmarks.race import numbered
 from tests.benchmarks.scoring import bundle_masks, case_list, mean_dice
 from tests.helpers import command_line, dice, in_ras, save, succeed, table
+from tests.itk_registration import itk_movement
 
 HIPPOCAMPI = {"left": 48, "right": 47}
 # The least of DLMUSE's values that is kept. Without the fluid, a mask's edge traces part of the hippocampus's label.
@@ -54,8 +55,18 @@ def raw_heads(ixi, stripping, minutes, out):
         report(f"IXI {stripping}, {kind}", scores, out / kind)
 
 
-def moved_pairs(cases, model, out):
+def with_t1_registered(files, path):
+    """By ITK, so that our own registration has no part in the reference."""
+    t1, t2 = (nib.squeeze_image(nib.load(file)) for file in files)
+    to_t1 = np.linalg.inv(t1.affine) @ itk_movement(t2.get_fdata(), t2.affine, t1.get_fdata(), t1.affine) @ t2.affine
+    voxels = ndimage.affine_transform(t1.get_fdata(dtype=np.float32), to_t1, output_shape=t2.shape)
+    return [save(path, voxels.clip(0) * (t2.get_fdata() != 0), t2.affine), files[1]]
+
+
+def moved_pairs(cases, model, out, register):
     rng, aligned = np.random.default_rng(0), {case.id: case.files_for(["T1", "T2"]) for case in cases}
+    if register:
+        aligned = {name: with_t1_registered(files, out / f"{name}_T1.nii.gz") for name, files in aligned.items()}
     apart = {}
     for name, (first, second) in aligned.items():
         t2 = nib.squeeze_image(nib.load(second))
@@ -77,12 +88,13 @@ def main():
     parser.add_argument("--pairs", type=Path, help="stripped, aligned and labelled T1 and T2")
     parser.add_argument("--test", help="the numbers that their held-out cases' ids end in, as 4,8")
     parser.add_argument("--dense3d", type=Path, help="a model that was trained on the others")
+    parser.add_argument("--register", action="store_true", help="first register each T1 to its T2")
     arguments = parser.parse_args()
     for stripping in STRIPPINGS if arguments.ixi else ():
         raw_heads(arguments.ixi, stripping, arguments.minutes, arguments.out.resolve() / stripping.replace(" ", "-"))
     if arguments.pairs:
         cases = numbered(find_cases(arguments.pairs.resolve()), arguments.test)
-        moved_pairs(cases, arguments.dense3d, arguments.out.resolve())
+        moved_pairs(cases, arguments.dense3d, arguments.out.resolve(), arguments.register)
 
 
 if __name__ == "__main__":
