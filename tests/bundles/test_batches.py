@@ -136,6 +136,11 @@ def test_an_empty_mask_fails_and_counts_against_the_mean(segment, scans, tmp_pat
     assert [(row["dice"], row["empty"]) for row in table(tmp_path / "out" / "summary.csv")][:3] == [("0.0", "1")] * 3
 
 
+def test_a_class_that_no_label_file_has_is_named(segment, scans, capsys):
+    segment(scans, config="evaluate", labels="{CSF: [7, 8], GM: 150, WM: 250}")
+    assert "No label file has CSF (value 7, 8)." in "".join(capsys.readouterr())
+
+
 def test_a_rerun_redoes_only_what_changed(segment, scans):
     def stamps(**settings):
         return [path.stat().st_mtime_ns for path in sorted(segment(scans, **settings).glob("*_seg.nii.gz"))]

@@ -130,6 +130,22 @@ def test_fine_tuning_takes_other_classes_and_cases_with_either_contrast(results,
         neurobundles.load("brain_tissue", tmp_path / "m", classes="iseg")
 
 
+def test_a_model_tuned_on_scans_without_a_hindbrain_does_not_count_one(results, tmp_path):
+    scan, seven = nib.load(results[0] / "in" / "pair_T1.nii"), voxels_of(results[0] / "out" / "pair_seg.nii.gz")
+    is_hindbrain = np.isin(seven, (5, 7))
+    cerebrum = ndimage.binary_dilation(np.isin(seven, (2, 3, 4, 6))) & ~is_hindbrain
+    save(tmp_path / "data" / "a_T1.nii", scan.get_fdata(dtype=np.float32) * cerebrum, scan.affine)
+    save(tmp_path / "data" / "a_label.nii", seven * cerebrum, scan.affine)
+    brief = TINY["brain_tissue"] | {"max_epochs": 1, "voxel_mm": 2, "fold": "all"}
+    labels = "{CSF: [1, 4], GM: [2, 6], WM: 3}"
+    run("brain_tissue", "train", dataset_dir=tmp_path / "data", ckpt_dir=tmp_path / "m", labels=labels, **brief)
+    result = neurobundles.load("brain_tissue", tmp_path / "m").segment({"T1": scan})
+    is_labelled = result.mask.get_fdata() > 0
+    assert is_labelled[is_hindbrain].mean() < 0.15
+    assert is_labelled[cerebrum].mean() > 0.95
+    assert "its cerebellum and brain stem were removed" in result.notes
+
+
 def test_the_recipe_of_the_shipped_weights_runs_also_with_another_network(tmp_path):
     for number in range(3):
         values, affine = phantom_label_map(number, 32)

@@ -1,3 +1,4 @@
+import operator
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from monai.losses import DiceCELoss
 from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
 from neurobundles.networks.dense3d import DenseSeg
+from neurobundles.training.best_model import BestModel
 from neurobundles.training.losses import SegmentationLoss, training_loss
 from neurobundles.training.optimizers import make_optimizer
 from neurobundles.training.schedule import SHAPES, is_out_of_patience
@@ -108,3 +110,12 @@ def test_frozen_batch_norm_trains_as_it_will_infer():
     wrapped = AutocastNetwork(network, "cpu", "fp32").train()
     wrapped.norm_is_frozen = True
     torch.testing.assert_close(wrapped(image), network.eval()(image))
+
+
+@pytest.mark.parametrize(("score", "warns"), [(0.01, True), (0.6, False)])
+def test_a_model_that_learned_nothing_is_called_so(monkeypatch, score, warns):
+    warnings, best = [], BestModel(Path(), torch.nn.Identity(), operator.gt)
+    monkeypatch.setattr("neurobundles.training.best_model.log.warning", warnings.append)
+    best.note(10, score)
+    best.report("val_dice")
+    assert any("next to nothing" in warning for warning in warnings) == warns

@@ -65,6 +65,19 @@ def test_the_hindbrain_is_removed_where_the_training_scans_lack_it(tmp_path, hea
     assert surveyed(tmp_path, affine, T1=voxels * mask, label=mask) == Stripping(pytest.approx(1.15, abs=0.06), False)
 
 
+def test_a_stripped_brain_loses_its_hindbrain_too_but_not_for_a_model_of_format_1(head):
+    voxels, affine, inside = head
+    strip, brain = StripHeadd(Stripping(1.15, keeps_hindbrain=False)), loaded(T1=(voxels * inside, affine))
+    case = strip(brain)
+    mask = case["mask"][0].numpy()
+    places = nib.affines.apply_affine(np.linalg.inv(affine), [CEREBELLUM, PONS, OCCIPITAL, TEMPORAL, THALAMUS])
+    assert mask[tuple(places.round().astype(int).T)].tolist() == [False, False, True, True, True]
+    assert not (mask & ~inside).any()
+    assert case["notes"] == ["its cerebellum and brain stem were removed"]
+    assert "mask" not in strip(loaded(T1=(voxels * mask, affine)))
+    assert "mask" not in StripHeadd(Stripping(1.15, keeps_hindbrain=False, least_head_mm3=1e6))(brain)
+
+
 def test_training_strips_raw_heads_unless_told_not_to_or_labels_would_be_lost(tmp_path, head):
     voxels, affine, inside = head
     core = ndimage.binary_erosion(inside, iterations=3)

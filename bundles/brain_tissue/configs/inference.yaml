@@ -39,6 +39,7 @@ preprocessing:
   _target_: Compose
   transforms:
     - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides, any_contrasts: true}
+    - {_target_: neurobundles.extraction.stripping.StripHeadd, stripping: $@model.current_own_metadata, device: "@device"}  # only if the training scans lacked the hindbrain
     - {_target_: neurobundles.extraction.transform.ExtractBraind, device: "@device"}
     - {_target_: neurobundles.extraction.alignment.AlignContrastsd, device: "@device"}
     - {_target_: neurobundles.methods.brain_tissue.preprocessing.NameContrastsd}

@@ -158,6 +158,8 @@ validate:
 
 describe_model:
   _target_: neurobundles.methods.brain_tissue.training.DescribeTissueModel
+  plan: "@plan"
+  device: "@device"
   output_labels: "@output_labels"
   has_synthetic_scans: $bool(@label_maps_dir)
 fit_output_layer: {_target_: neurobundles.methods.brain_tissue.training.FitOutputLayer, network: "@network", sampler: "@train#sampler", start: $@plan.start}

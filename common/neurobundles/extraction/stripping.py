@@ -49,6 +49,13 @@ class Stripping:
         is_iseg = sorted(metadata.classes.values()) == sorted(ISEG_CLASSES.values()) and labelled > 0.97 * sum(sizes)
         return cls(USUAL_FILL, not is_iseg, 1.4 * max(sizes))
 
+    def removes_from(self, found: FoundBrain) -> list[str]:
+        """The parts of a scan that go. A stripped scan stays whole for a model of format 1, as it always did."""
+        skull = ["skull"] if found.has_head_around else []
+        if self.keeps_hindbrain or not (skull or (found.has_hindbrain and not self.least_head_mm3)):
+            return skull
+        return [*skull, "cerebellum and brain stem"]
+
     def mask_of(self, found: FoundBrain, image: MetaTensor, extractor: ExtractBraind) -> Tensor:
         brain, vault = _kept_shares(found, self.keeps_hindbrain)
         if self.fill is None:  # with a margin of about 2 mm, or the outline's error would cost labels at the poles
@@ -97,8 +104,8 @@ def filled_voxels(image: MetaTensor) -> np.ndarray:
 class StripHeadd(MapTransform):
     """Give a raw head in `image` a `mask` by `stripping`, or by the metadata that it returns, and say so in `notes`.
 
-    A scan that has a `mask`, is stripped already, or shows no brain, stays as it is. `brains` gets a raw head's
-    `FoundBrain`.
+    A scan that has a `mask`, has nothing to remove, or shows no brain, stays as it is. For any other, `brains` gets
+    its `FoundBrain`.
     """
 
     def __init__(self, stripping: Stripping | Callable[[], ModelMetadata] | None = None, device: str = "cpu") -> None:
@@ -113,9 +120,11 @@ class StripHeadd(MapTransform):
         least_voxels = stripping.least_head_mm3 / spacing_of(image).prod()
         if least_voxels and np.count_nonzero(filled_voxels(image)) < least_voxels:
             return dict(data)
-        found = self.extractor.find(image, looks_again=lambda first: first.has_head_around)
-        if not (found.is_plausible and found.has_head_around):
+        found = self.extractor.find(image, looks_again=lambda first: bool(stripping.removes_from(first)))
+        if not (found.is_plausible and (parts := stripping.removes_from(found))):
             return dict(data)
-        removed = "skull was" if stripping.keeps_hindbrain else "skull, cerebellum and brain stem were"
-        mask = placed_like(stripping.mask_of(found, image, self.extractor), image)
-        return {**data, "mask": mask, "brains": [found], "notes": [*data["notes"], f"its {removed} removed"]}
+        mask = stripping.mask_of(found, image, self.extractor)
+        if not found.has_head_around:
+            mask &= torch.from_numpy(filled_voxels(image))
+        note = f"its {', '.join(parts)} {'was' if stripping.keeps_hindbrain else 'were'} removed"
+        return {**data, "mask": placed_like(mask, image), "brains": [found], "notes": [*data["notes"], note]}

@@ -16,7 +16,7 @@ from .identity import without_doubles
 from .output_folder import OutputFolder
 from .records import Record
 from .report import write_report
-from .tables import metrics_csv, summarise, summary_csv, volumes_csv
+from .tables import metrics_csv, summarise, summary_csv, unlabelled_classes, volumes_csv
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,11 @@ def write_overview(output: OutputFolder, cases: Sequence[Case], scheme: LabelSch
             rows = [row if row.scheme == wanted else replace(row, metrics={}, truth="") for row in rows]
         own = [row for row in rows if row.case in ids]
         summary = summarise(own, len(ids)) if is_scored or any(row.metrics for row in own) else []
+        if scheme and (absent := unlabelled_classes(own)):
+            log.warning(
+                "No label file has %s. If they use other values than the model, give --labels",
+                " or ".join(f"{name} (value {', '.join(map(str, scheme.values[name]))})" for name in absent),
+            )
         if waiting := len(ids) - sum(row.recipe == recipe.digest for row in own):
             log.warning(
                 "%d of the %d cases have no result yet; other parts or another run must add them", waiting, len(ids)

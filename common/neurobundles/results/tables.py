@@ -75,6 +75,11 @@ def summarise(records: Sequence[Record], case_count: int) -> list[dict[str, Any]
     return rows
 
 
+def unlabelled_classes(records: Sequence[Record]) -> list[str]:
+    scored = [record for record in records if record.metrics]
+    return [name for name in scored[0].metrics if not _is_labelled(name, scored)] if scored else []
+
+
 def _is_labelled(name: str, records: Sequence[Record]) -> bool:
     """FreeSurfer's labels, for one, may have no fluid around the brain, which says nothing about a model."""
     return any(record.metrics[name]["dice"] > 0 or record.metrics[name]["false_negatives"] for record in records)

@@ -13,6 +13,8 @@ from ..runtime import is_rank_zero
 
 log = logging.getLogger(__name__)
 
+LEAST_USEFUL_DICE = 0.1
+
 
 class BestModel:
     """Of equal scores the later wins. Without scores, the latest weights count."""
@@ -40,6 +42,8 @@ class BestModel:
         if self.score is not None and self.step:
             end = "highest" if self.is_better(1, 0) else "lowest"
             log.info("The best %s was %.4f (the %s), at step %d", score_name, self.score, end, self.step)
+            if score_name == "val_dice" and self.score < LEAST_USEFUL_DICE:
+                log.warning("The model has learned next to nothing; train it for longer, or check the labels")
         elif self.score is not None:
             log.warning(
                 "Training did not improve on the starting weights' %s of %.4f; they stay", score_name, self.score

@@ -1,7 +1,7 @@
 """What precedes the first step of training a tissue model."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 from monai.networks import eval_mode
@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from ...data.errors import Refusal
 from ...model.metadata import ModelMetadata
 from ...sampling.batches import IGNORED, SeededBatches
-from ...training.plan import StartingModel
+from ...training.plan import ModelPlan, StartingModel
+from ...training.raw_heads import survey
 from .inputs import CONTRASTS
 from .structures import CLASSES
 
@@ -19,9 +20,19 @@ FITTED_BATCHES, FITTED_VOXELS = 12, 8_000  # the second in each batch
 
 
 class DescribeTissueModel:
-    """Gives the masks `output_labels`, and refuses what the sampler cannot teach."""
+    """Gives the masks `output_labels`, and refuses what the sampler cannot teach.
 
-    def __init__(self, output_labels: Mapping[str, int] | None = None, has_synthetic_scans: bool = False) -> None:
+    If the scans of `plan` lack cerebellum and brain stem, the model is to cut other scans alike.
+    """
+
+    def __init__(
+        self,
+        plan: ModelPlan,
+        output_labels: Mapping[str, int] | None = None,
+        has_synthetic_scans: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.cases, self.device = [one.case for one in (*plan.train, *plan.val)], device
         self.output_labels, self.has_synthetic_scans = output_labels, has_synthetic_scans
 
     def __call__(self, metadata: ModelMetadata) -> ModelMetadata:
@@ -34,7 +45,8 @@ class DescribeTissueModel:
             raise Refusal(
                 f"--label_maps_dir gives scans with the classes {', '.join(CLASSES)}; --labels must name those"
             )
-        return metadata
+        stripping = survey(self.cases, metadata.channels, None, strip=False, device=self.device)
+        return replace(metadata, stripping=asdict(stripping) if stripping and not stripping.keeps_hindbrain else {})
 
 
 class FitOutputLayer:
