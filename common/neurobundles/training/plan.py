@@ -79,11 +79,12 @@ def plan_model(
         channels = ordering.channels
     scheme, prepare = scheme or named_classes(cases), None
     if strip is not None:
-        stripping = (
-            Stripping.of(continued)
-            if continued and not continued.phantom_size
-            else survey(cases, channels, scheme, strip, device)
-        )
+        if fields.get("phantom_size"):
+            stripping = None  # the extractor takes the outer part of some phantoms for a head
+        elif continued and not continued.phantom_size:
+            stripping = Stripping.of(continued)
+        else:
+            stripping = survey(cases, channels, scheme, strip, device)
         fields["stripping"] = asdict(stripping) if stripping else {}
         prepare = PrepareScan(stripping, channels, device, force)
     data = check_data(cases, channels, scheme, force, fields.get("clip_outliers", True), prepare)
