@@ -11,7 +11,7 @@ comma := ,
 space := $(subst ,, )
 MODELS ?= $(subst $(space),$(comma),$(NAMES))
 
-.PHONY: install demo test lint bench race cross-validate other-scanners reproduce paper-tables bundles test-install test-label label
+.PHONY: install demo test lint bench race cross-validate other-scanners damage reproduce paper-tables bundles test-install test-label label
 
 install: $(VENV)/installed
 
@@ -45,6 +45,9 @@ cross-validate: install
 
 other-scanners: install
 	$(BIN)/python -m tests.benchmarks.other_scanners $(ARGS)
+
+damage: install
+	$(BIN)/python -m tests.benchmarks.damaged_scans $(ARGS)
 
 reproduce: install
 	@test -n "$(DATA)" || { echo 'Name the iSeg folder: make reproduce DATA=folder [ARGS="--key value"]'; exit 2; }
