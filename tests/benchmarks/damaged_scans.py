@@ -13,8 +13,8 @@ import numpy as np
 
 import neurobundles
 from neurobundles.data.finding import find_cases
-from neurobundles.training.split import split_cases
 from tests.benchmarks.race import numbered
+from tests.benchmarks.scoring import held_out_ixi
 from tests.damage import KINDS, WRONG_AXES, Head
 
 STRENGTHS = (1 / 3, 2 / 3, 1)
@@ -91,7 +91,7 @@ def main():
     arguments = parser.parse_args()
     cases = find_cases(arguments.data.resolve())
     if arguments.ixi:
-        cases = split_cases(cases, 0, val_fraction=0.08, test_fraction=0.12)[1 + (arguments.ixi == "test")]
+        cases = held_out_ixi(cases, arguments.ixi)
     cases = numbered(cases, arguments.cases) if arguments.cases else cases
     model, rng = neurobundles.load(arguments.bundle, arguments.ckpt_dir), np.random.default_rng(0)
     logging.disable(logging.WARNING)  # the table has them

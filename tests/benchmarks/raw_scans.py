@@ -13,10 +13,9 @@ import numpy as np
 from scipy import ndimage
 
 from neurobundles.data.finding import find_cases
-from neurobundles.training.split import split_cases
 from tests.anatomy import moved
 from tests.benchmarks.race import numbered
-from tests.benchmarks.scoring import bundle_masks, case_list, mean_dice
+from tests.benchmarks.scoring import bundle_masks, case_list, held_out_ixi, mean_dice
 from tests.helpers import command_line, dice, in_ras, save, succeed, table
 from tests.itk_registration import itk_movement
 
@@ -40,7 +39,7 @@ def raw_heads(ixi, stripping, minutes, out):
         voxels = head.get_fdata(dtype=np.float32) * ndimage.binary_fill_holes(values >= STRIPPINGS[stripping])
         stripped[case.id] = [save(out / "brains" / f"{case.id}.nii.gz", voxels, head.affine), case.labels["label"]]
     # These heads did not train the extractor either.
-    test = split_cases(cases, 0, val_fraction=0.08, test_fraction=0.12)[2]
+    test = held_out_ixi(cases, "test")
     settings = {"dataset_dir": case_list(out / "brains.csv", stripped, ["T1", "label"]), "ckpt_dir": out / "patch"}
     settings |= {"labels": HIPPOCAMPI, "test_cases": ",".join(case.id for case in test), "max_minutes": minutes}
     if not (out / "patch" / "model.pt").exists():

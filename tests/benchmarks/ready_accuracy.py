@@ -13,16 +13,15 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import torch
-import yaml
 from scipy import ndimage
 
 from neurobundles.data.errors import Refusal
 from neurobundles.data.finding import find_cases
 from neurobundles.methods.hippocampus.sampler import HELD_OUT
 from neurobundles.methods.hippocampus.synthesis import FIRST_OUTSIDE, synthetic_scan
-from neurobundles.training.split import split_cases
 from tests.anatomy import resampled
-from tests.helpers import ROOT, run, save, table, turned
+from tests.benchmarks.scoring import held_out_ixi
+from tests.helpers import run, save, table, turned
 
 SAME_HEAD = ("rotated", "reordered", "rescaled", "stripped", "mirrored")
 STRESSED = ("bias", "strong-bias", "noise", "strong-noise", "extreme-noise", "tilt")
@@ -166,12 +165,9 @@ def main():
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--ckpt_dir")
     arguments = parser.parse_args()
-    recipe = yaml.safe_load((ROOT / "bundles/hippocampus/configs/from_scratch.yaml").read_bytes())
-    _, val, test = split_cases(
-        find_cases(arguments.ixi), 0, **{key: recipe[key] for key in ("val_fraction", "test_fraction")}
-    )
+    heads = held_out_ixi(find_cases(arguments.ixi), arguments.split)
     with tempfile.TemporaryDirectory() as folder:
-        report_on_heads(val if arguments.split == "val" else test, Path(folder, "ixi"), ckpt_dir=arguments.ckpt_dir)
+        report_on_heads(heads, Path(folder, "ixi"), ckpt_dir=arguments.ckpt_dir)
         if arguments.label_maps:
             maps = find_cases(arguments.label_maps)
             report_on_synthetic_heads(

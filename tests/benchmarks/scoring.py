@@ -1,8 +1,17 @@
-"""Masks from the bundle command, and their Dice by code that the product does not share."""
+"""Held-out cases, masks from the bundle command, and their Dice by code that the product does not share."""
 
 import numpy as np
+import yaml
 
-from tests.helpers import command_line, dice, in_ras, succeed
+from neurobundles.training.split import split_cases
+from tests.helpers import ROOT, command_line, dice, in_ras, succeed
+
+
+def held_out_ixi(cases, split):
+    """The `val` or the `test` heads of the ready models."""
+    recipe = yaml.safe_load((ROOT / "bundles/hippocampus/configs/from_scratch.yaml").read_bytes())
+    _, val, test = split_cases(cases, 0, **{key: recipe[key] for key in ("val_fraction", "test_fraction")})
+    return {"val": val, "test": test}[split]
 
 
 def case_list(path, scans, columns):

@@ -19,9 +19,9 @@ from neurobundles.data.errors import Refusal
 from neurobundles.data.finding import find_cases
 from neurobundles.extraction.alignment import AlignContrastsd
 from neurobundles.extraction.transform import ExtractBraind
-from neurobundles.training.split import split_cases
 from neurobundles.transforms.loading import LoadScand
 from tests.anatomy import moved
+from tests.benchmarks.scoring import held_out_ixi
 from tests.helpers import dice, in_ras, save
 from tests.itk_registration import itk_movement, mean_gap_mm
 
@@ -134,7 +134,7 @@ def main():
     if arguments.oasis:
         report("OASIS", OASIS, [scores(model, case, OASIS) for case in find_cases(arguments.oasis)])
     if arguments.ixi:
-        held_out = split_cases(find_cases(arguments.ixi), 0, val_fraction=0.08, test_fraction=0.12)[2]
+        held_out = held_out_ixi(find_cases(arguments.ixi), "test")
         report("IXI", IXI, [scores(model, case, IXI) for case in held_out])
         report_on_checks(model, "IXI", held_out)
 
