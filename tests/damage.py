@@ -127,9 +127,49 @@ def thick_slices(head, strength, rng):
     return np.moveaxis(np.tensordot(means, weights, (axis, 0)), -1, axis)
 
 
+def spike(head, strength, rng):
+    """A spark lights one point of k-space, which lays a herringbone over the scan."""
+    turns = sum(mm * rng.uniform(-0.15, 0.15) for mm in head.mm_from(np.zeros(3)))
+    return np.abs(head.voxels + 0.6 * strength * head.level * np.exp(2j * np.pi * turns))
+
+
+def zipper(head, strength, rng):
+    """A radio's interference fills a few lines with noise."""
+    is_hit = np.abs(head.mm_from(head.some_voxel(rng))[rng.integers(3)]) <= 1 + 3 * strength
+    return np.abs(head.voxels + is_hit * strength * head.level * rng.standard_normal(head.voxels.shape, np.float32))
+
+
+def truncation(head, strength, rng):
+    """The scan stopped early, so edges ring (Gibbs)."""
+    axis = rng.integers(3)
+    is_read = np.abs(fft.fftfreq(head.voxels.shape[axis], head.spacing[axis])) < 0.5 / (2 + 6 * strength)
+    return np.abs(fft.ifft(fft.fft(head.voxels, axis=axis) * _along(is_read, axis), axis=axis))
+
+
+def overflow(head, strength, rng):
+    """Saved in too small a type of integer, so the brightest voxels start again at 0."""
+    return head.voxels % (head.level * (1.9 - 0.8 * strength))
+
+
+def few_grey_levels(head, strength, rng):
+    step = 0.6 * strength * head.level
+    return step * np.round(head.voxels / step)
+
+
+def repeated_slices(head, strength, rng):
+    """One slice was stored in the place of its neighbours."""
+    axis = rng.integers(3)
+    voxel = head.some_voxel(rng)
+    return np.where(
+        np.abs(head.mm_from(voxel)[axis]) <= 9 * strength, head.voxels.take([voxel[axis]], axis), head.voxels
+    )
+
+
+# Training has none of these six, by any formula.
+UNSEEN_KINDS = spike, zipper, truncation, overflow, few_grey_levels, repeated_slices
 KINDS = (
     *(motion, double_image, ghosting, wrap_around, saturation, signal_dropout, blank_slices, shifted_slices),
-    *(lost_tissue, deep_defacing, noise, blur, thick_slices),
+    *(lost_tissue, deep_defacing, noise, blur, thick_slices, *UNSEEN_KINDS),
 )
 # Each is a matrix for the header's affine. Left and right swapped is missing, as no scan can show it.
 WRONG_AXES = {

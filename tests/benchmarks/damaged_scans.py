@@ -15,7 +15,7 @@ import neurobundles
 from neurobundles.data.finding import find_cases
 from tests.benchmarks.race import numbered
 from tests.benchmarks.scoring import held_out_ixi
-from tests.damage import KINDS, WRONG_AXES, Head
+from tests.damage import KINDS, UNSEEN_KINDS, WRONG_AXES, Head
 
 STRENGTHS = (1 / 3, 2 / 3, 1)
 TOLERANCE = 0.1
@@ -42,6 +42,10 @@ def volumes_of(result):
     return result.volumes_mm3 | {key: result.measures.get(key) for key in ("brain_mm3", "intracranial_mm3")}
 
 
+def said_of(result):
+    return {"status": result.status, "quality": result.measures.get("quality"), "notes": "; ".join(result.notes)}
+
+
 def outcome(model, images, sound):
     """`error` is the largest of any volume that both results have."""
     try:
@@ -50,7 +54,7 @@ def outcome(model, images, sound):
         return {"status": "failed", "error": np.inf, "notes": str(refusal)}
     own = volumes_of(result)
     error = max(abs(own[key] / mm3 - 1) for key, mm3 in volumes_of(sound).items() if mm3 and own[key] is not None)
-    return {"status": result.status, "error": round(error, 4), "notes": "; ".join(result.notes)}
+    return {"error": round(error, 4), **said_of(result)}
 
 
 def rows_of(model, case, rng):
@@ -58,25 +62,20 @@ def rows_of(model, case, rng):
     files = dict(zip(contrasts, case.files_for(contrasts), strict=True))
     images = {name: nib.as_closest_canonical(nib.squeeze_image(nib.load(path))) for name, path in files.items()}
     sound = model.segment(images)
-    yield {
-        "case": case.id,
-        "kind": "sound",
-        "strength": "",
-        "status": sound.status,
-        "error": 0,
-        "notes": "; ".join(sound.notes),
-    }
+    yield {"case": case.id, "kind": "sound", "strength": "", "error": 0, **said_of(sound)}
     for kind, strength, copies in damaged(images, np.asarray(sound.mask.dataobj) > 0, rng):
         yield {"case": case.id, "kind": kind, "strength": strength, **outcome(model, copies, sound)}
 
 
 def report(rows):
     groups = {kind: [row for row in rows if row["kind"] == kind] for kind in dict.fromkeys(row["kind"] for row in rows)}
+    unseen = [kind.__name__ for kind in UNSEEN_KINDS]
+    groups["all unseen"] = [row for row in rows if row["kind"] in unseen]
     groups["all damage"] = [row for row in rows if row["kind"] != "sound"]
     print(f"{'':16}{'cases':>7}{'off or failed':>15}{'of those, ok':>14}{'within 10%, not ok':>20}")
     for kind, members in groups.items():
-        is_off = np.array([row["error"] > TOLERANCE for row in members])
-        is_ok = np.array([row["status"] == "ok" for row in members])
+        is_off = np.array([row["error"] > TOLERANCE for row in members], bool)
+        is_ok = np.array([row["status"] == "ok" for row in members], bool)
         print(f"{kind:16}{len(members):7}{is_off.sum():15}{(is_off & is_ok).sum():14}{(~is_off & ~is_ok).sum():20}")
 
 

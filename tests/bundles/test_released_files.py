@@ -86,8 +86,9 @@ def test_its_models_give_the_same_masks_and_its_output_folders_carry_on(old, set
     assert len(masks) == len(rows) > 0
     for path, mask in masks.items():
         np.testing.assert_array_equal(voxels_of(path), mask)
+    anew = ("notes", "brain_mm3") if bundle == "hippocampus" else ("notes",)  # the extractor now measures its brain
     for before, now in zip(rows, table(out / "volumes.csv"), strict=True):
-        assert all(now[column] == value for column, value in before.items() if column != "notes")
+        assert all(now[column] == value for column, value in before.items() if column not in anew)
     assert not (out / "outdated").exists()
 
 

@@ -9,7 +9,6 @@ from neurobundles.data.case import Case
 from neurobundles.data.errors import Refusal
 from neurobundles.data.phantoms import seven_tissue_phantom
 from neurobundles.methods.brain_tissue.anatomy import draw_anatomy
-from neurobundles.methods.brain_tissue.checks import LARGEST_FACE_OF_A_VAULT, check_outline
 from neurobundles.methods.brain_tissue.contrast import Contrast
 from neurobundles.methods.brain_tissue.inputs import middle_of_mask, network_input
 from neurobundles.methods.brain_tissue.label_maps import brain_map_of
@@ -105,10 +104,3 @@ def test_a_case_with_neither_contrast_and_a_map_without_fluid_are_refused(tmp_pa
     values, affine = phantom_label_map(1, 32)
     with pytest.raises(Refusal, match="24 for outer fluid"):
         brain_map_of(save(tmp_path / "a.nii", values * (values != 24), affine), torch.device("cpu"))
-
-
-def test_a_vault_that_ends_flat_is_cut_off_sooner_than_a_stripped_brain():
-    ball = np.linalg.norm(np.indices((100, 100, 100)) - 49.5, axis=0) < 50
-    assert check_outline(ball, LARGEST_FACE_OF_A_VAULT) == []
-    assert check_outline(ball[:, :, 3:], LARGEST_FACE_OF_A_VAULT) == ["part of its brain is cut off at the bottom"]
-    assert check_outline(ball[:, :, 3:]) == []

@@ -1,17 +1,16 @@
-"""The geometry of the cascade's training samples, and its intracranial volume."""
+"""The geometry of the cascade's training samples."""
 
 import numpy as np
 import pytest
 import torch
 
 from neurobundles.data.phantoms import hippocampus_phantom
+from neurobundles.methods.hippocampus import crops
 from neurobundles.methods.hippocampus import sampler as sampling
-from neurobundles.methods.hippocampus.cascade import CascadeOutput
+from neurobundles.methods.hippocampus.augmentation import MOST_LOST, eroded
 from neurobundles.methods.hippocampus.heads import ToTrainingHeadd
-from neurobundles.methods.hippocampus.measures import _intracranial_mm3
-from neurobundles.methods.hippocampus.network import BRAIN, CROP_SHAPE, HEAD_MM, HEAD_SHAPE, HIPPOCAMPI, TwoStage
+from neurobundles.methods.hippocampus.network import BRAIN, CROP_SHAPE, HEAD_MM, HIPPOCAMPI, TwoStage
 from neurobundles.transforms.grids import box_within, placed_like
-from neurobundles.transforms.volumes import PlacedVolume
 from tests.transforms.test_brain import brain_of
 
 
@@ -32,11 +31,14 @@ def centre_of(weights):
 
 
 def test_crops_and_heads_lie_on_their_targets_and_keep_their_size(sampler, monkeypatch):
-    monkeypatch.setattr(sampling, "rescanned", lambda image, *_, **__: image)
+    for module in (sampling, crops):
+        monkeypatch.setattr(module, "rescanned", lambda image, *_, **__: image)
+    for module, chance in ((sampling, "HARM_CHANCE"), (crops, "SQUEEZED_CHANCE"), (crops, "ERODED_CHANCE")):
+        monkeypatch.setattr(module, chance, 0)
     sampler, both_mm3 = sampler
     batch = sampler.batch(0)
-    (crops, heads), (crop_targets, head_targets) = batch["image"].views, batch["label"]
-    for crop, target in zip(crops[:, 0], crop_targets[:, 0].nan_to_num(), strict=True):
+    (views, heads), (crop_targets, head_targets) = batch["image"].views, batch["label"]
+    for crop, target in zip(views[:, 0], crop_targets[:, 0].nan_to_num(), strict=True):
         assert np.abs(centre_of(target) - (np.array(CROP_SHAPE) - 1) / 2).max() < 7
         assert np.argmax(np.var(np.argwhere(target.numpy() > 0.5), 0)) == 1  # its long axis is the crop's
         assert np.corrcoef(crop.flatten(), target.flatten())[0, 1] > 0.8
@@ -46,21 +48,30 @@ def test_crops_and_heads_lie_on_their_targets_and_keep_their_size(sampler, monke
         assert np.abs(centre_of((head > 0).float()) - centre_of(target[BRAIN])).max() < 1.5
 
 
-@pytest.mark.parametrize("has_scalp", [True, False])
-def test_the_intracranial_volume_is_the_vaults_and_needs_a_scalp(has_scalp):
-    offsets = np.indices(HEAD_SHAPE) - (np.array(HEAD_SHAPE).reshape(3, 1, 1, 1) - 1) / 2
-    radius_mm = torch.from_numpy(np.linalg.norm(offsets, axis=0) * HEAD_MM).float()
-    brain, vault = ((0.5 + (mm - radius_mm) / HEAD_MM).clamp(0, 1) for mm in (64, 70))
-    vault[1, 1, 1] = 1  # a stray voxel is no part of it
-    coarse = PlacedVolume.centred(torch.stack([0 * brain, brain, 0 * brain, vault]), HEAD_MM)
-    head = brain + has_scalp * ((radius_mm > 76) & (radius_mm < 86))
-    found = _intracranial_mm3(CascadeOutput(head, coarse, coarse), brain)
-    assert found == (pytest.approx(4 / 3 * np.pi * 70**3, rel=0.003) if has_scalp else None)
+def test_eroded_voxels_turn_to_fluid_and_leave_the_target():
+    inside = torch.from_numpy(np.linalg.norm(np.indices((24, 24, 24)) - 11.5, axis=0) < 8).float()[None]
+    losses = []
+    for seed in range(8):
+        image, left = eroded(torch.ones_like(inside), inside, 0.25, 2, np.random.default_rng(seed))
+        losses.append(float(1 - left.sum() / inside.sum()))
+        assert (left <= inside).all()
+        assert float((1 - image).sum()) == pytest.approx(0.75 * float((inside - left).sum()), rel=0.01)
+    assert min(losses) < 0.2 < 0.4 < max(losses) <= MOST_LOST
+
+
+def test_harm_changes_nothing_else_of_a_crop(sampler):
+    head = sampler[0].sets[0][0]
+    for seed in range(4):
+        harms = None, lambda image, _: image.clone(), lambda image, _: image / 2
+        sound, same, dim = (crops.random_crop(head, np.random.default_rng(seed), harm) for harm in harms)
+        assert torch.equal(sound.image, same.image)
+        assert torch.equal(sound.inside, dim.inside)
+        assert dim.image.sum() < 0.8 * sound.image.sum()
 
 
 def test_the_exported_network_labels_the_left_and_the_right_crop():
-    network, crops = TwoStage().eval(), torch.randn(2, 1, 16, 16, 16)
-    probabilities = network(torch.cat(list(crops), 1)[None]).softmax(1)[0]
-    left, right = network.as_stage("fine")(crops).sigmoid()[:, 0]
+    network, pair = TwoStage().eval(), torch.randn(2, 1, 16, 16, 16)
+    probabilities = network(torch.cat(list(pair), 1)[None]).softmax(1)[0]
+    left, right = network.as_stage("fine")(pair).sigmoid()[:, 0]
     torch.testing.assert_close(probabilities[1], torch.cat([left, 0 * right]))
     torch.testing.assert_close(probabilities[2], torch.cat([0 * left, right]))

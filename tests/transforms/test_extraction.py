@@ -3,24 +3,22 @@
 import nibabel as nib
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from monai.bundle import run
 from monai.transforms import Compose
 from scipy import ndimage
 
 from neurobundles.data.in_memory import scan_of
 from neurobundles.extraction.alignment import AlignContrastsd
 from neurobundles.extraction.network import BRAIN, VAULT
-from neurobundles.extraction.transform import WEIGHTS, ExtractBraind, mask_of
+from neurobundles.extraction.transform import ExtractBraind
 from neurobundles.transforms.components import without_holes
 from neurobundles.transforms.grids import spacing_of
 from neurobundles.transforms.loading import LoadScand
 from neurobundles.transforms.volumes import Pose
-from tests.anatomy import moved, phantom_label_map
-from tests.helpers import dice, save, table, turned
+from tests.anatomy import moved
+from tests.helpers import dice, turned
 from tests.itk_registration import itk_movement, mean_gap_mm
 
 MM = 2  # of the fixtures
@@ -43,7 +41,10 @@ def test_the_head_of_an_adult_or_a_newborn_is_stripped_and_measured(prepare, hea
     voxels, affine, inside = head
     case = prepare(T1=(voxels, affine @ np.diag([size] * 3 + [1])))
     assert dice(case["mask"][0].numpy(), inside) > 0.95
-    assert case["intracranial_mm3"] == pytest.approx(inside.sum() * (MM * size) ** 3, rel=0.08)
+    found, voxel_mm3 = case["brains"][0], (MM * size) ** 3
+    assert found.has_skull
+    assert found.intracranial_mm3 == pytest.approx(inside.sum() * voxel_mm3, rel=0.08)
+    assert found.intracranial_mm3 == pytest.approx(case["mask"].numpy().sum() * voxel_mm3, rel=0.005)
 
 
 def test_scale_offset_axis_order_and_a_hot_voxel_change_next_to_nothing(prepare, head):
@@ -61,7 +62,7 @@ def test_scale_offset_axis_order_and_a_hot_voxel_change_next_to_nothing(prepare,
 def test_a_stripped_brain_noise_and_a_users_mask_are_left_alone(prepare, head, pair):
     stripped = prepare(T1=(pair[0], pair[2]))
     noise = prepare(T1=(np.random.default_rng(0).rayleigh(9, (80, 80, 80)), pair[2]))
-    assert [("mask" in case, case["intracranial_mm3"]) for case in (stripped, noise)] == [(False, None)] * 2
+    assert ["mask" in stripped, "mask" in noise, stripped["brains"][0].has_skull] == [False] * 3
     assert [case["brains"][0].is_plausible for case in (stripped, noise)] == [True, False]
     own = ndimage.binary_erosion(head[2], iterations=5)
     np.testing.assert_array_equal(prepare(T1=head[:2], mask=(own, head[1]))["mask"][0], own)
@@ -72,7 +73,7 @@ def test_the_mask_is_the_plainly_interpolated_one(prepare, head):
     image, shares = case["image"], case["brains"][0].shares
     points = Pose(spacing_of(image) * image.shape[1:] / 2, np.diag(spacing_of(image))).points(image.shape[1:], 1)
     coarse = shares.values[VAULT].maximum(2.5 * shares.values[BRAIN]).clamp_max(1)
-    assert (mask_of(case["brains"][0], image) != (shares.with_values(coarse[None]).sample(points) > 0.5)).sum() < 5
+    assert (case["mask"].as_tensor() != (shares.with_values(coarse[None]).sample(points) > 0.5)).sum() < 5
 
 
 @given(arrays(bool, st.tuples(*[st.integers(1, 6)] * 3), elements=st.sampled_from([True, True, True, False])))
@@ -118,18 +119,3 @@ def test_another_brain_is_not_used(prepare, pair):
     case = prepare(T1=(t1, affine), T2=(other, affine))
     assert (case["contrasts"], len(case["image"])) == (["T1"], 1)
     assert "its T2 cannot be aligned" in case["warnings"][0]
-
-
-def test_the_recipe_of_the_extractor_runs_and_resumes(tmp_path):
-    for number in range(3):
-        values, affine = phantom_label_map(number, 32)
-        brain = np.select([values == 24, (values > 0) & (values < 500)], [1, 100]).astype(np.uint8)
-        save(tmp_path / "ixi" / f"{number}_T1.nii", (values % 7 * 50).astype(np.int16), affine)
-        save(tmp_path / "ixi" / f"{number}_label.nii", brain, affine)
-    save(tmp_path / "maps" / "a.nii", *phantom_label_map(3))
-    folders = {"dataset_dir": tmp_path / "ixi", "label_maps_dir": tmp_path / "maps", "ckpt_dir": tmp_path / "m"}
-    for _ in range(2):
-        run(config_file=str(WEIGHTS.with_name("train.yaml")), **folders, max_epochs=1, steps_per_epoch=2, val_batches=1)
-    assert len(table(tmp_path / "m" / "training" / "history.csv")) == 1
-    network = ExtractBraind(weights=tmp_path / "m" / "training" / "model.pt").network
-    assert network(torch.ones(1, 1, 8, 8, 8)).isfinite().all()

@@ -44,6 +44,7 @@ preprocessing:
     - {_target_: neurobundles.extraction.alignment.AlignContrastsd, device: "@device"}
     - {_target_: neurobundles.methods.brain_tissue.preprocessing.NameContrastsd}
     - {_target_: neurobundles.methods.brain_tissue.checks.CheckScansd, metadata: $@model.current_metadata, force: "@force"}
+    - {_target_: neurobundles.qc.coverage.CheckCoveraged}
     - {_target_: neurobundles.transforms.preprocessing.CropBraind, keep_stripped: "@save_stripped"}
     - {_target_: neurobundles.transforms.preprocessing.ZScored}
     - {_target_: neurobundles.methods.brain_tissue.preprocessing.ToTissueGridd, voxel_mm: "$@metadata.spacing_mm[0]"}

@@ -36,6 +36,7 @@ preprocessing:
     - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides, any_grids: true}
     - {_target_: neurobundles.extraction.stripping.StripHeadd, stripping: $@model.current_metadata, device: "@device"}
     - {_target_: neurobundles.extraction.all_contrasts.AlignAllContrastsd, channels: $@model.channels, device: "@device", force: "@force"}
+    - {_target_: neurobundles.qc.coverage.CheckCoveraged, channels: $@model.channels}
     - {_target_: neurobundles.transforms.preprocessing.CropBraind, keep_stripped: "@save_stripped"}
     - {_target_: neurobundles.transforms.preprocessing.ZScored, clip_outliers: $@metadata.clip_outliers}
     - {_target_: neurobundles.qc.transforms.CheckInputd, metadata: $@model.current_metadata, channels: $@model.channels, force: "@force"}

@@ -34,9 +34,10 @@ preprocessing:
   _target_: Compose
   transforms:
     - {_target_: neurobundles.transforms.loading.LoadScand, channels: $@model.channels, has_sides: $@metadata.has_sides}
+    - {_target_: neurobundles.methods.hippocampus.preprocessing.FindBraind, metadata: $@model.current_metadata, device: "@device"}
     - {_target_: neurobundles.transforms.preprocessing.CropBraind}
     - {_target_: neurobundles.transforms.preprocessing.ZScored, clip_outliers: $@metadata.clip_outliers}
-    - {_target_: neurobundles.methods.hippocampus.inferer.ToHeadd}
+    - {_target_: neurobundles.methods.hippocampus.preprocessing.ToHeadd, points_to_brain: "$'follows_extractor' in @metadata.calibration"}
 cohort: {_target_: neurobundles.bundle.cohort.Cohort, settings: "@settings", model: "@model", derived_masks: false}
 dataset: {_target_: Dataset, data: $@cohort.items(), transform: "@preprocessing"}
 

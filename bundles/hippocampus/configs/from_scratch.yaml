@@ -7,7 +7,7 @@ outer_fluid: [1]
 fine_tune: false
 val_fraction: 0.08
 test_fraction: 0.12
-max_epochs: 50
+max_epochs: 86
 steps_per_epoch: 100
 val_interval: 5
 val_batches: 24

@@ -235,6 +235,8 @@ class TrainingCommand:
             "cases": [case.checksum for case in [*plan.train, *plan.val]],
             "init_from": checksum([plan.start.path]) if plan.start else None,
         }
+        if plan.start and not self.settings.init_from and self.folder.earlier_release:
+            del data["init_from"]  # that release had other ready weights, and the run's checkpoint has taken over
         for key in self.settings.values.keys() & FURTHER_SETS:
             cases = find_cases(folder) if (folder := self.settings.get(key)) else []
             data[key] = content_checksum(path for case in cases for path in case.files)

@@ -60,7 +60,9 @@ def head_from_label_map(path: Path) -> Head:
     fine, spacing = read_label_map(path)
     values = fine[::2, ::2, ::2].copy()
     inside = (fine > 0) & (fine < FIRST_VALUE_OUTSIDE)
-    brain = inside & (fine != OUTER_FLUID_VALUE)
+    tissue = inside & (fine != OUTER_FLUID_VALUE)
+    # DLMUSE counts narrow sulci as brain. With two meanings, the volume would depend on which one a scan resembles.
+    brain = ndimage.binary_closing(tissue, ndimage.generate_binary_structure(3, 2)) | tissue
     vault = ndimage.binary_erosion(inside) | brain  # these maps count the dura as fluid
     image = PlacedVolume(torch.from_numpy(values)[None], 2 * spacing, np.zeros(3))
     return Head.of(image, brain[::2, ::2, ::2], vault[::2, ::2, ::2], np.isin(values, HINDBRAIN_VALUES))

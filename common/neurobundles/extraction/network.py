@@ -11,7 +11,8 @@ VOXEL_MM, SHAPE = 3.0, (56, 72, 56)  # of an adult's head; a smaller one gets sm
 ADULT_VAULT_MM3 = 1.45e6
 # Each output is a logit of its own. The vault is all within the dura, or all of that which stripping has left.
 # The hindbrain is cerebellum and brain stem with the fluid around them.
-OUTPUTS = BRAIN, VAULT, BRAIN_IF_FLUID_IS_BRIGHT, HINDBRAIN = range(4)
+# Lost is where there should be brain, and the scan has none. Misoriented means that the header has the wrong axes.
+OUTPUTS = BRAIN, VAULT, BRAIN_IF_FLUID_IS_BRIGHT, HINDBRAIN, LOST, BRAIN_IF_MISORIENTED = range(6)
 
 
 class BrainExtractor(nn.Module):

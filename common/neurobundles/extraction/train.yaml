@@ -1,89 +1,21 @@
-# Trains extractor.pt: python -m monai.bundle run --config_file train.yaml --dataset_dir IXI --label_maps_dir MAPS
-# The same command resumes. The weights end up in ckpt_dir as training/model.pt.
-dataset_dir: null  # the IXI heads with their DLMUSE labels
-label_maps_dir: null  # SynthSeg's whole-head label maps
-ckpt_dir: extractor-model
-device: cpu
+# An overlay for training/helper_network.yaml that trains extractor.pt.
 workers: 0  # processes that make batches
-max_epochs: 36
-steps_per_epoch: 100
 batch_size: 2
-val_batches: 16
-imports: [$from pathlib import Path]
-
-# The hippocampus model's split, so that the same heads test every ready model.
-split:
-  _target_: neurobundles.training.split.split_cases
-  cases: {_target_: neurobundles.data.finding.find_cases, source: "$Path(@dataset_dir)"}
-  seed: 0
-  val_fraction: 0.08
-  test_fraction: 0.12
+max_epochs: 76
 metadata:
   _target_: neurobundles.model.metadata.ModelMetadata
   architecture: BrainExtractor
   options: {}
   channels: [image]
-  classes: {brain: 1, vault: 2, brain_if_fluid_is_bright: 3, hindbrain: 4}
+  classes: {brain: 1, vault: 2, brain_if_fluid_is_bright: 3, hindbrain: 4, lost: 5, brain_if_misoriented: 6}
   scores_background: false
   spacing_mm: [3.0, 3.0, 3.0]
 network_def: {_target_: neurobundles.extraction.network.BrainExtractor}
-network: {_target_: neurobundles.training.stepping.AutocastNetwork, network: $@network_def.to(@device), device: "@device"}
 loss: {_target_: torch.nn.BCEWithLogitsLoss}
-optimizer:
-  _target_: neurobundles.training.optimizers.make_optimizer
-  network: "@network"
-  name: muon
-  learning_rate: 0.006
-  weight_decay: 0.02
-  momentum: 0.9
-budget: {_target_: neurobundles.training.budget.Budget, started: 0, max_minutes: null}
-folder: {_target_: neurobundles.training.run_folder.RunFolder, path: "$Path(@ckpt_dir)"}
-
-loop:
-  _target_: neurobundles.training.run.TrainingRun
-  trainer:
-    _target_: SupervisedTrainer
-    device: "@device"
-    max_epochs: "@max_epochs"
-    epoch_length: "@steps_per_epoch"
-    train_data_loader:
-      _target_: neurobundles.extraction.sampler.WholeHeadSampler
-      cases: $@split[0]
-      label_maps_dir: "@label_maps_dir"
-      batch_size: "@batch_size"
-      workers: "@workers"
-    network: "@network"
-    optimizer: "@optimizer"
-    loss_function: "@loss"
-    decollate: false
-  network: "@network"
-  lr_scheduler: {_target_: neurobundles.training.schedule.BudgetLR, optimizer: "@optimizer", budget: "@budget"}
-  budget: "@budget"
-  validation:
-    _target_: neurobundles.training.validation.Validation
-    interval: 10
-    evaluator:
-      _target_: SupervisedEvaluator
-      device: "@device"
-      val_data_loader:
-        _target_: neurobundles.sampling.batches.FixedBatches
-        sampler: {_target_: neurobundles.extraction.sampler.WholeHeadSampler, cases: "$@split[1]"}
-        count: "@val_batches"
-      network: "@network"
-      key_val_metric:
-        val_loss:
-          _target_: ignite.metrics.Loss
-          loss_fn: "@loss"
-          output_transform: $monai.handlers.from_engine(['pred', 'label'])
-      metric_cmp_fn: {_target_: operator.lt, _mode_: callable}
-      decollate: false
-  folder: "@folder"
-  freeze_norm_at: 0.4
-
-initialize:
-  - {_target_: neurobundles.runtime.reuse_freed_memory}
-  - $torch.manual_seed(0)
-  - $@folder.work.mkdir(parents=True, exist_ok=True)
-run:
-  - $@loop.resume() if @folder.state.exists() else None
-  - $@loop.train(@metadata)
+sampler:
+  _target_: neurobundles.extraction.sampler.WholeHeadSampler
+  cases: $@split[0]
+  label_maps_dir: "@maps"
+  batch_size: "@batch_size"
+  workers: "@workers"
+val_sampler: {_target_: neurobundles.extraction.sampler.WholeHeadSampler, cases: "$@split[1]"}

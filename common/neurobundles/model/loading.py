@@ -1,5 +1,6 @@
 """Putting stored weights into a network, and refusing those that do not fit."""
 
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ..data.errors import Refusal
+from ..networks.fusing import fused_copy
 from .metadata import ModelMetadata
 from .storage import METADATA_KEY, load_model
 
 Architecture = Callable[..., nn.Module]  # a network's class
+LOADING = threading.Lock()  # two threads that each put back the random state would leave another
 
 
 def load_network(architecture: Architecture, path: Path) -> nn.Module:
@@ -25,6 +28,12 @@ def load_network(architecture: Architecture, path: Path) -> nn.Module:
     require_fit(network, weights, path)
     network.load_state_dict(weights, assign=True)
     return _taking_model_files(network).eval()
+
+
+def load_fused(architecture: Architecture, path: Path) -> nn.Module:
+    """For inference alone, in fp32."""
+    with LOADING:
+        return fused_copy(load_network(architecture, path), torch.float32)
 
 
 def load_into(network: nn.Module, path: Path) -> nn.Module:

@@ -16,11 +16,15 @@ class QCResult:
     errors: list[str] = field(default_factory=list)  # the case fails
     warnings: list[str] = field(default_factory=list)  # the case is flagged
 
-    def enforce(self, source: object, force: bool) -> list[str]:
-        """Refuse a case with errors, and return its warnings. With `force`, errors count as warnings."""
+    def enforce(self, source: object, force: bool, earlier: Sequence[str] = ()) -> list[str]:
+        """Refuse a case with errors, and return its `earlier` and its new warnings. With `force`, errors are warnings.
+
+        The earlier ones lead the refusal too, as they are often its cause.
+        """
         if self.errors and not force:
-            raise Refusal(f"{source}: {'; '.join(self.errors)} (--force true segments it anyway, flagged)")
-        return [*self.errors, *self.warnings]
+            causes = "; ".join([*earlier, *self.errors])
+            raise Refusal(f"{source}: {causes} (--force true segments it anyway, flagged)")
+        return [*earlier, *self.errors, *self.warnings]
 
 
 def check_scan(scan: Fingerprint, training: Sequence[Fingerprint], channels: Sequence[str]) -> QCResult:

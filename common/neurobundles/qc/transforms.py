@@ -18,6 +18,7 @@ from .fingerprint import fingerprint_of, of_one_contrast
 
 log = logging.getLogger(__name__)
 
+MARKED_ASYMMETRY = 0.2  # healthy hippocampi seldom differ by 15%
 CurrentMetadata = Callable[[], ModelMetadata]  # a served model's training scans grow while its pipeline lives
 
 
@@ -37,8 +38,8 @@ class CheckInputd(MapTransform):
         if self.channels != metadata.channels:
             known = [of_one_contrast(fingerprint, metadata.channels.index(self.channels[0])) for fingerprint in known]
             notes = [*notes, f"from {self.channels[0]} alone"]
-        warnings = check_scan(fingerprint_of(data), known, self.channels).enforce(source_of(data), self.force)
-        return {**data, "warnings": [*data["warnings"], *warnings], "notes": notes}
+        checked = check_scan(fingerprint_of(data), known, self.channels)
+        return {**data, "warnings": checked.enforce(source_of(data), self.force, data["warnings"]), "notes": notes}
 
 
 class MeasureVolumesd(MapTransform):
@@ -60,15 +61,16 @@ class MeasureVolumesd(MapTransform):
         for warning in warnings:
             log.warning("%s: %s", source, warning)
         measures = {"total_mm3": round(sum(volumes.values()), 1), **_asymmetries(volumes)}
+        notes = [*data["notes"], *(_marked_asymmetry(volumes) if metadata.is_left_and_right else [])]
         brain_mm3 = np.count_nonzero(data["native_mask"].as_tensor().numpy()) * voxel_mm3
         measures |= data.get("measures") or {"brain_mm3": round(brain_mm3, 1)}
         for name, other in (("total", "all_classes"), ("brain", "brain_mask")):
             if name in volumes:  # a class has this column
                 measures[f"{other}_mm3"] = measures.pop(f"{name}_mm3")
-        result = {"volumes_mm3": volumes, "measures": measures, "doubts": warnings, "notes": data["notes"]}
+        result = {"volumes_mm3": volumes, "measures": measures, "doubts": warnings, "notes": notes}
         # Only MONAI Label gives `image_path`. Its writer would transpose a MetaTensor in memory, and then back again.
         pred = data["pred"].as_tensor() if "image_path" in data else data["pred"]
-        return {**data, "pred": pred, "warnings": warnings, "result": result}
+        return {**data, "pred": pred, "warnings": warnings, "notes": notes, "result": result}
 
 
 def _voxel_counts(data: Mapping[str, Any], values: Sequence[int]) -> list[int]:
@@ -84,6 +86,14 @@ def _voxel_counts(data: Mapping[str, Any], values: Sequence[int]) -> list[int]:
     if sum(counts) != np.count_nonzero(labelled):
         raise Refusal(f"{source_of(data)}: postprocessing left other values in the mask than the model's {values}")
     return [int(count) for count in counts]
+
+
+def _marked_asymmetry(volumes: Mapping[str, float]) -> list[str]:
+    """Only a note: it may well be what the study is about."""
+    (name, smaller), (other, larger) = sorted(volumes.items(), key=lambda item: item[1])
+    if smaller > (1 - MARKED_ASYMMETRY) * larger:
+        return []
+    return [f"{name} is {1 - smaller / larger:.0%} smaller than {other}, which may be disease; look at the mask"]
 
 
 def _asymmetries(volumes: Mapping[str, float]) -> dict[str, float]:

@@ -29,4 +29,6 @@ def code_checksum(paths: Iterable[Path]) -> str:
 def package_checksum() -> str:
     """A checkout's code changes while its version stays."""
     package = Path(__file__).parents[1]
-    return code_checksum([package, *package.glob("extraction/*.pt")])
+    return code_checksum(
+        [package, *(file for part in ("extraction", "methods") for file in sorted((package / part).rglob("*.pt")))]
+    )

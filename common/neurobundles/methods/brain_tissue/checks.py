@@ -10,6 +10,7 @@ from monai.transforms import MapTransform
 from ...data.geometry import format_numbers
 from ...extraction.finding import FoundBrain
 from ...qc.checks import QCResult
+from ...qc.head import with_head_measures
 from ...qc.transforms import CurrentMetadata
 from ...transforms.grids import spacing_of
 from ...transforms.preprocessing import source_of
@@ -20,10 +21,6 @@ from .weighting import by_intensities, by_vote, is_uniform
 COARSEST_MM = 2.05
 LEAST_QUALITY = 0.8
 LEAST_COVERED = 0.98
-MOST_EXPOSED = 0.03  # of the mask's surface
-LARGEST_FACE, LARGEST_FACE_OF_A_VAULT = 0.2, 0.13  # of the mask's largest section; others' stripping can be flatter
-LEAST_WIDTH = 0.55  # of its length; a hemisphere has 0.4
-SIDES = ("on the left", "on the right"), ("at the back", "at the front"), ("at the bottom", "at the top")
 LARGEST_UNMYELINATED_MM3, SMALLEST_MYELINATED_MM3 = 9.5e5, 5.5e5
 MYELINATED = 1.15  # white matter over cortex in T1, from about a year on
 # Of the brain without its fluid, from a preterm infant's to an old adult's.
@@ -42,7 +39,7 @@ class CheckScansd(MapTransform):
         if self.metadata().phantom_size:
             return dict(data)
         result = check_scans(data["image"], dict(zip(data["contrasts"], data["brains"], strict=True)))
-        return {**data, "warnings": [*data["warnings"], *result.enforce(source_of(data), self.force)]}
+        return {**data, "warnings": result.enforce(source_of(data), self.force, data["warnings"])}
 
 
 def check_scans(image: MetaTensor, brains: Mapping[str, FoundBrain]) -> QCResult:
@@ -82,7 +79,8 @@ class CheckTissued(MapTransform):
         if not np.isfinite(highest).all() or not classes[mask].any():
             return dict(data)  # later steps refuse these
         quality = float(highest[mask & (classes > 0)].mean())
-        notes, warnings = list(data["notes"]), list(data["warnings"])
+        case = _with_phantom_measures(data) if metadata.phantom_size else with_head_measures(data, data["brains"][0])
+        notes, warnings, measures = case["notes"], case["warnings"], case["measures"]
         for name, covered in zip(CONTRASTS, (image > 0)[:, mask].mean(1), strict=True):
             if 0 < covered < LEAST_COVERED:
                 notes.append(f"its {name} covers {covered:.0%} of the brain, and the rest is from one contrast")
@@ -90,34 +88,22 @@ class CheckTissued(MapTransform):
             if quality < LEAST_QUALITY:
                 warnings.append(f"its quality is {quality:.2f}: the network is unsure of much of it")
             voxel_mm3 = 8 * float(spacing_of(data["image"]).prod())
-            largest_face = LARGEST_FACE_OF_A_VAULT if data["intracranial_mm3"] else LARGEST_FACE
-            warnings += check_outline(data["image"].as_tensor().any(0).numpy(), largest_face)
             is_cerebrum = not (self.needs_hindbrain or data["brains"][0].has_hindbrain)
             notes += ["it has no cerebellum or brain stem, which brain_mm3 then lacks"] if is_cerebrum else []
             warnings += check_anatomy(classes * mask, image, voxel_mm3, needs_hindbrain=not is_cerebrum)
-        measures = {"brain_mm3": round(data["brains"][0].brain_mm3, 1), "intracranial_mm3": data["intracranial_mm3"]}
         measures |= {"quality": round(quality, 3), "contrasts": "+".join(data["contrasts"])}
-        return {**data, "measures": measures, "notes": notes, "warnings": warnings}
+        return case
 
 
-def check_outline(mask: np.ndarray, largest_face: float = LARGEST_FACE) -> list[str]:
-    """A brain is round, so a flat side is where the scan ends."""
-    sections = [np.trim_zeros(np.count_nonzero(mask, others)) for others in ((1, 2), (0, 2), (0, 1))]
-    for areas, sides in zip(sections, SIDES, strict=True):
-        for face, side in zip((areas[:2], areas[-2:]), sides, strict=True):
-            if face.max() > largest_face * areas.max():
-                return [f"part of its brain is cut off {side}"]
-    if len(sections[0]) < LEAST_WIDTH * len(sections[1]):
-        return ["part of its brain is cut off: it is only as wide as one hemisphere"]
-    return []
+def _with_phantom_measures(data: Mapping[str, Any]) -> dict[str, Any]:
+    brain_mm3 = round(float(data["native_mask"].count_nonzero()) * data["grid"].spacing_mm.prod())
+    return {**data, "measures": {"brain_mm3": brain_mm3}, "notes": [*data["notes"]], "warnings": [*data["warnings"]]}
 
 
 def check_anatomy(classes: np.ndarray, image: np.ndarray, voxel_mm3: float, needs_hindbrain: bool) -> list[str]:
     counts = np.bincount(classes.ravel(), minlength=len(CLASSES) + 1)
     tissue = int(counts.sum() - counts[[0, CSF, VENTRICLES]].sum())
     warnings = []
-    if (exposed := _exposed_share(classes, image.max(0) > 0)) > MOST_EXPOSED:
-        warnings.append(f"part of its brain is cut off: white or deep grey matter makes {exposed:.0%} of its surface")
     for number, (least, most) in (SHARES | HINDBRAIN_SHARES if needs_hindbrain else SHARES).items():
         if not least < (share := counts[number] / max(tissue, 1)) < most:
             name = list(CLASSES)[number - 1]
@@ -128,11 +114,3 @@ def check_anatomy(classes: np.ndarray, image: np.ndarray, voxel_mm3: float, need
     if tissue * voxel_mm3 < SMALLEST_MYELINATED_MM3 and white.size and white.mean() > MYELINATED * cortex.mean():
         warnings.append("its brain has a newborn's size, but mature white matter; is its voxel size right?")
     return warnings
-
-
-def _exposed_share(classes: np.ndarray, mask: np.ndarray) -> float:
-    padded = np.pad(np.where(mask, classes, -1), 1, constant_values=-1)
-    faces = np.concatenate(
-        [padded[(np.roll(padded, step, axis) < 0) & (padded >= 0)] for axis in range(3) for step in (-1, 1)]
-    )
-    return float(np.isin(faces, (WHITE_MATTER, DEEP_GREY)).mean())

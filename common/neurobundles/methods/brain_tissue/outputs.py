@@ -1,10 +1,9 @@
-"""What is written: the model's classes or iSeg's three, and the brain's volume."""
+"""What is written: the model's classes or iSeg's three."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from monai.transforms import MapTransform
 
@@ -13,7 +12,7 @@ from ...data.labels import ISEG_CLASSES
 from ...model.folder import ModelFolder
 from ...model.metadata import ModelMetadata
 from ...transforms.grids import placed_like
-from .structures import CLASSES, CSF
+from .structures import CLASSES
 
 # iSeg's scans have neither cerebellum nor brain stem.
 AS_ISEG = {"csf": "CSF", "ventricles": "CSF", "cortex": "GM", "deep_grey": "GM", "white_matter": "WM"}
@@ -44,7 +43,7 @@ class TissueModelFolder(ModelFolder):
 
 
 class MergeTissuesd(MapTransform):
-    """Take the brain's volume from the seven class numbers in `pred`, and merge them into iSeg's if `model` asks."""
+    """Merge the seven class numbers in `pred` into iSeg's, if `model` asks."""
 
     def __init__(self, model: TissueModelFolder) -> None:
         super().__init__("pred")
@@ -52,9 +51,6 @@ class MergeTissuesd(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         case, pred = dict(data), data["pred"]
-        if list(self.model.own_metadata.classes) == list(CLASSES) and "measures" in data:
-            brain_mm3 = float(np.count_nonzero(pred.as_tensor().numpy() > CSF) * data["grid"].spacing_mm.prod())
-            case["measures"] = data["measures"] | {"brain_mm3": round(brain_mm3, 1)}
         if not self.model.is_iseg:
             return case
         numbers = torch.tensor([0, *([None, *ISEG_CLASSES].index(AS_ISEG.get(name)) for name in CLASSES)])

@@ -23,6 +23,7 @@ from .label_maps import BrainMap, brain_map_of
 from .synthesis import rescanned, synthetic_scans, with_gaps
 
 EFFECT_CHANCE = 0.4  # for real scans, which have a scanner's effects already
+Crop = tuple[Tensor, Tensor, np.ndarray]  # the contrasts, the classes, and the corner as `network_input` takes it
 
 
 class LabelledBrain:
@@ -70,23 +71,25 @@ class TissueSampler(SeededBatches):
         return [LabelledBrain(self.dataset[index], self.device) for index in range(len(self.dataset))]
 
     def batch(self, step: int) -> Batch:
-        rng, maps, brains = self.generator(step), self.maps, self.brains
-        crops = [
-            self._synthetic(maps[rng.integers(len(maps))], rng)
-            if rng.random() < self.synthetic_share
-            else self._real(brains[rng.integers(len(brains))], rng)
-            for _ in range(self.batch_size)
-        ]
+        rng = self.generator(step)
+        crops = [self.crop(rng) for _ in range(self.batch_size)]
         inputs = torch.stack([network_input(images, corner, self.voxel_mm) for images, _, corner in crops])
         targets = torch.stack([classes.masked_fill(~images.any(0), IGNORED) for images, classes, _ in crops])
         return {"image": inputs.contiguous(memory_format=torch.channels_last_3d), "label": targets[:, None]}
 
-    def _synthetic(self, brain: BrainMap, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
+    def crop(self, rng: np.random.Generator, effects: float = 1.0) -> Crop:
+        """`effects` scales the chance of each scanner effect."""
+        maps, brains = self.maps, self.brains
+        if rng.random() < self.synthetic_share:
+            return self._synthetic(maps[rng.integers(len(maps))], rng, effects)
+        return self._real(brains[rng.integers(len(brains))], rng, effects)
+
+    def _synthetic(self, brain: BrainMap, rng: np.random.Generator, effects: float) -> Crop:
         contrast = Contrast.draw(rng)
         anatomy = draw_anatomy(brain, self.crop_size, self.voxel_mm, contrast.youth, rng)
-        return synthetic_scans(anatomy, contrast, self.voxel_mm, rng), anatomy.classes, anatomy.corner
+        return synthetic_scans(anatomy, contrast, self.voxel_mm, rng, effects), anatomy.classes, anatomy.corner
 
-    def _real(self, brain: LabelledBrain, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
+    def _real(self, brain: LabelledBrain, rng: np.random.Generator, effects: float) -> Crop:
         place = brain.places[rng.integers(len(brain.places))]
         pose = random_pose(Pose(place, np.eye(3)), rng, degrees=rng.uniform(0, 12), shift_mm=1, zoom=0.05)
         if np.linalg.det(pose.axes) < 0 and not self.mirror:
@@ -96,7 +99,7 @@ class TissueSampler(SeededBatches):
         image, label = brain.image.part(box), brain.label.part(box)
         sums, shares = image.with_values(torch.cat([image.values, image.values > 0])).sample(points).chunk(2)
         is_present = shares > 0.5
-        images = rescanned(torch.where(is_present, sums / shares, 1), self.voxel_mm, rng, EFFECT_CHANCE)
+        images = rescanned(torch.where(is_present, sums / shares, 1), self.voxel_mm, rng, effects * EFFECT_CHANCE)
         votes = label.with_values(label.values == brain.classes.view(-1, 1, 1, 1)).sample(points)
         classes = brain.classes[votes.max(0).indices].long()
         corner = np.linalg.solve(pose.axes, pose.centre - brain.middle) - (self.crop_size - 1) / 2

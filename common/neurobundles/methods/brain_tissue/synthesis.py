@@ -19,10 +19,12 @@ ALONE_CHANCES = (0.26, 0.18)  # of T1 and of T2
 SLAB_CHANCE, MOTION_CHANCE, SOFT_RIM_CHANCE = 0.05, 0.15, 0.2
 
 
-def synthetic_scans(anatomy: Anatomy, contrast: Contrast, voxel_mm: float, rng: np.random.Generator) -> Tensor:
+def synthetic_scans(
+    anatomy: Anatomy, contrast: Contrast, voxel_mm: float, rng: np.random.Generator, effects: float = 1.0
+) -> Tensor:
     """(2, R, A, S), near 1 in tissue, and 0 outside the mask and where a contrast is missing."""
     images, level = painted(anatomy, contrast, voxel_mm, rng)
-    images = rescanned(images / _each(level, images), voxel_mm, rng)
+    images = rescanned(images / _each(level, images), voxel_mm, rng, effects)
     if rng.random() < 0.5:  # no registration is perfect; outlines should follow the contrast that shows them better
         poorer = int(contrast.maturity > rng.uniform(0.2, 0.6))
         images[poorer] = shifted(images[poorer][None, None], rng.normal(0, 0.5, (3, 1, 1)))[0, 0]

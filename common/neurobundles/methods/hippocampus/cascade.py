@@ -24,9 +24,7 @@ Stage = Callable[[Tensor], Tensor]
 class CascadeOutput:
     """What the two stages give for one head. Without `poses`, there is no pair of hippocampi."""
 
-    head: Tensor  # intensities on the grid of `coarse`
     coarse: PlacedVolume  # the coarse stage's probabilities
-    scanned: PlacedVolume  # the scan itself
     poses: list[Pose] = field(default_factory=list)  # left, right
     crops: Tensor | None = None  # intensities: (side, *crop)
     passes: Tensor | None = None  # the fine stage's probabilities: (plain or mirrored, side, *crop)
@@ -34,8 +32,9 @@ class CascadeOutput:
     sides: Tensor | None = None  # the probability of left and of right at the scan's voxels in `box`
 
 
-def run_cascade(scan: PlacedVolume, coarse: Stage, fine: Stage) -> CascadeOutput:
-    output = _run_coarse_stage(scan, coarse)
+def run_cascade(scan: PlacedVolume, coarse: Stage, fine: Stage, brain: PlacedVolume | None = None) -> CascadeOutput:
+    """`brain` has the shares of the brain and of what to keep around it. Unset, the coarse stage looks for it."""
+    output = CascadeOutput(_run_coarse_stage(scan.at_most(SOURCE_MM), coarse, brain))
     if not (blobs := next(filter(None, (_pair_in(output.coarse, level) for level in BLOB_LEVELS)), None)):
         return output
     output.poses = poses = crop_poses(blobs)
@@ -72,21 +71,23 @@ def _with_count(probability: Tensor, count: int) -> Tensor:
     return probability * (1 - level) / (probability * (1 - level) + (1 - probability) * level)
 
 
-def _run_coarse_stage(scan: PlacedVolume, coarse: Stage) -> CascadeOutput:
-    """A first look at everything finds the brain. The second is centred on it and scaled by it, as in training."""
-    source, device = scan.at_most(SOURCE_MM), scan.values.device
+def _run_coarse_stage(source: PlacedVolume, coarse: Stage, brain: PlacedVolume | None) -> PlacedVolume:
+    """On a grid that is centred on the brain, with intensities scaled by it, as in training."""
 
-    def look(centre: np.ndarray, shape: Sequence[int], earlier: PlacedVolume | None) -> CascadeOutput:
-        points = Pose(centre, np.eye(3)).points(shape, HEAD_MM, device)
-        head = source.sample(points)
-        scaled = scaled_head(head, earlier.sample(points) if earlier else None)
-        return CascadeOutput(head[0], PlacedVolume.centred(coarse(scaled[None]).mean(0)[0], HEAD_MM, centre), scan)
+    def look(centre: np.ndarray, shape: Sequence[int], known: PlacedVolume | None) -> PlacedVolume:
+        points = Pose(centre, np.eye(3)).points(shape, HEAD_MM, source.values.device)
+        tissue, kept = known.sample(points).chunk(2) if known else (None, 1)
+        scaled = scaled_head(source.sample(points) * kept, tissue)
+        return PlacedVolume.centred(coarse(scaled[None]).mean(0)[0], HEAD_MM, centre)
 
-    first = look(scan.middle, np.maximum(8 * np.ceil(scan.extent / HEAD_MM / 8), HEAD_SHAPE).astype(int).tolist(), None)
-    brain = largest_component(first.coarse.values[BRAIN])
-    if not brain.any():
-        return first
-    return look(Blob.of(brain.cpu().numpy(), first.coarse).centre, HEAD_SHAPE, first.coarse.with_values(brain[None]))
+    if brain is None:
+        whole = np.maximum(8 * np.ceil(source.extent / HEAD_MM / 8), HEAD_SHAPE).astype(int).tolist()
+        first = look(source.middle, whole, None)
+        tissue = largest_component(first.values[BRAIN])
+        if not tissue.any():
+            return first
+        brain = first.with_values(torch.stack([tissue, torch.ones_like(tissue)]))
+    return look(Blob.of(brain.values[0].cpu().numpy(), brain).centre, HEAD_SHAPE, brain)
 
 
 def _pair_in(coarse: PlacedVolume, level: float) -> list[Blob]:

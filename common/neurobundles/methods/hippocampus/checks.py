@@ -11,14 +11,15 @@ from ...data.errors import Refusal
 from ...data.geometry import format_numbers
 from ...model.metadata import ModelMetadata
 from ...qc.checks import QCResult
+from ...qc.head import with_head_measures
 from ...qc.transforms import CurrentMetadata
 from ...transforms.grids import affine_of, box_within, cropped_to, placed_like
 from ...transforms.preprocessing import source_of
 from .inferer import HEAD_META
 
 LEAST_QUALITY = 0.91  # on validation heads, good masks had 0.93 or more and failed ones 0.76 or less
+MOST_EMPTY_MM3 = 50
 COARSEST_MM = 2.05
-COLUMNS = ("brain_mm3", "intracranial_mm3", "quality")
 
 
 def side_numbers(classes: Mapping[str, int]) -> list[int]:
@@ -39,11 +40,13 @@ class CheckHeadd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         pred, metadata, source = data["pred"], self.metadata(), source_of(data)
         head = pred.meta[HEAD_META]
+        data = with_head_measures(data, data["brains"][0]) if "brains" in data else _without_brain(data, metadata)
         if head is None:
-            raise Refusal(
-                f"{source}: no pair of hippocampi was found; is it a T1 scan of a whole brain, the right way up?"
-            )
-        warnings = check_head(head, data["grid"].spacing_mm, metadata).enforce(source, self.force)
+            doubts = data["warnings"] or ["is it a T1 scan of a whole brain, the right way up?"]
+            raise Refusal(f"{source}: no pair of hippocampi was found; {'; '.join(doubts)}")
+        measures = {"brain_mm3": head["brain_mm3"], **data["measures"], "quality": head["quality"]}
+        checked = check_head(head | measures, data["grid"].spacing_mm, metadata)
+        warnings = checked.enforce(source, self.force, data["warnings"])
         order = [0, *(1 + np.argsort(side_numbers(metadata.classes))).tolist()]
         near = cropped_to(data["native_image"], box_within(pred, affine_of(data["native_image"])))
         return {
@@ -51,27 +54,29 @@ class CheckHeadd(MapTransform):
             "pred": placed_like(pred.as_tensor()[order], near),
             "native_image": placed_like(near.as_tensor().clone(), near),
             "native_mask": placed_like(torch.ones(near.shape, dtype=torch.bool), near),
-            "measures": {name: head[name] for name in COLUMNS},
-            "warnings": [*data["warnings"], *warnings],
+            "measures": measures,
+            "warnings": warnings,
         }
+
+
+def _without_brain(data: Mapping[str, Any], metadata: ModelMetadata) -> dict[str, Any]:
+    said = "notes" if metadata.phantom_size else "warnings"
+    doubt = "no brain was recognised in it, so brain_mm3 is rough and intracranial_mm3 unknown"
+    return {**data, "measures": {"intracranial_mm3": None}, said: [*data[said], doubt]}
 
 
 def check_head(head: Mapping[str, Any], spacing_mm: np.ndarray, metadata: ModelMetadata) -> QCResult:
     result = QCResult()
     if not head["is_t1"]:
         result.errors.append("it is not T1-weighted: its hippocampi are no darker than its white matter")
-    if head["quality"] < LEAST_QUALITY:
+    if cut := [side for side, mm3 in head["empty_mm3"].items() if mm3 > MOST_EMPTY_MM3]:
+        result.warnings.append(f"its {' and '.join(cut)} hippocampus borders on empty voxels; was part of it cut away?")
+    elif head["quality"] < LEAST_QUALITY:
         result.warnings.append(f"its quality is {head['quality']:.2f}: the plain and the mirrored pass disagree")
     # The best model so far of a run by release 0.2.0 has no range yet.
     least, most = metadata.calibration.get("brain_mm3", (0, np.inf))
     if not 0.85 * least < head["brain_mm3"] < 1.25 * most:
         result.warnings.append(f"its brain is {head['brain_mm3']:,} mm³; in training it was {least:,} to {most:,}")
-    if head["is_cut_off"]:
-        result.warnings.append("part of its brain lies beyond the scan")
-    if head["is_upside_down"]:
-        result.warnings.append(
-            "its hippocampi lie above the middle of its brain; is the orientation in its header right?"
-        )
     coarsest = max([COARSEST_MM, *(1.03 * max(fingerprint["spacing_mm"]) for fingerprint in metadata.fingerprints)])
     if spacing_mm.max() > coarsest:
         result.warnings.append(f"its voxels are {format_numbers(spacing_mm)} mm, coarser than any in training")

@@ -1,13 +1,12 @@
-"""The cascade as a MONAI inferer, and the preprocessing that it needs."""
+"""The cascade as a MONAI inferer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
-from monai.transforms import MapTransform
 from nibabel import affines
 from torch import Tensor, nn
 
@@ -15,32 +14,19 @@ from ...networks.ensemble import members_of
 from ...networks.fusing import FusedCopies
 from ...runtime import compute_type, exact_fp32
 from ...transforms.grids import placed_like, spacing_of
-from ...transforms.preprocessing import intensities_of, require_size_of_a_head
 from ...transforms.volumes import PlacedVolume
 from .cascade import Stage, run_cascade
 from .measures import measure_head
+from .preprocessing import brain_in
 
 HEAD_META = "head_measures"
-
-
-class ToHeadd(MapTransform):
-    """Shift a z-scored `image` so that empty space is 0. It stays at the scan's own voxel size."""
-
-    def __init__(self) -> None:
-        super().__init__("image")
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        image = data["image"]
-        require_size_of_a_head(image)
-        shifted = placed_like(intensities_of(data), image)
-        return {**data, "image": shifted, "native_image": image, "native_mask": data["mask"]}
 
 
 class CascadeInferer(Inferer):
     """Takes one head as a MetaTensor in RAS order, and gives the probabilities of background, left and right.
 
     They cover only a box around the hippocampi, which their affine places. Their metadata has `measure_head`'s values,
-    or None if no pair was found. Both stages also run mirrored, so a mirrored head gives mirrored results.
+    or None if no pair was found. Both stages also run mirrored, so neither side is favoured.
     """
 
     def __init__(self, precision: str = "fp32") -> None:
@@ -55,7 +41,7 @@ class CascadeInferer(Inferer):
         coarse, fine = (_both_ways([getattr(member, name) for member in members], dtype) for name in ("coarse", "fine"))
         head = PlacedVolume(inputs.as_tensor()[0], spacing_of(inputs), np.zeros(3))
         with torch.no_grad(), exact_fp32():
-            output = run_cascade(head, coarse, fine)
+            output = run_cascade(head, coarse, fine, brain_in(inputs))
             measures = None if output.sides is None else measure_head(output)
         sides = head.values.new_zeros((2, 1, 1, 1)) if output.sides is None else output.sides
         sides = sides / sides.sum(0).clamp_min(1)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from ...networks.unet import unet
 
+SIDES = ("left", "right")
 HEAD_MM, HEAD_SHAPE = 4.0, (48, 56, 48)
 CROP_MM, CROP_SHAPE = 1.0, (40, 56, 32)
 # Each output of either stage is a logit of its own.

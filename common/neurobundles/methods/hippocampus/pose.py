@@ -42,13 +42,14 @@ def crop_poses(blobs: Sequence[Blob]) -> list[Pose]:
     return [Pose(blob.centre, np.stack([across, along, np.cross(across, along)], axis=1)) for blob in blobs]
 
 
+def core_of(image: Tensor, half_sides: Sequence[int] = CORE_MM) -> Tensor:
+    start = [side // 2 - half for side, half in zip(image.shape[1:], half_sides, strict=True)]
+    return crop(image, start, [2 * half for half in half_sides])
+
+
 def scaled_crop(image: Tensor) -> Tensor:
     """Z-scored by its middle."""
-    core = crop(
-        image,
-        [side // 2 - half for side, half in zip(image.shape[1:], CORE_MM, strict=True)],
-        [2 * half for half in CORE_MM],
-    )
+    core = core_of(image)
     return ((image - core.mean()) / core.std().clamp_min(1e-6)).clamp(-6, 6)
 
 

@@ -1,7 +1,7 @@
 """Augmented batches for the two-stage network, from labelled heads, Decathlon crops and synthetic scans."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +16,19 @@ from ...data.scan import read_scan
 from ...progress import with_progress
 from ...sampling.bank import Patches
 from ...sampling.batches import Batch, Cases, SeededBatches
-from ...transforms.augmentation import random_pose
+from ...transforms.artefacts import Site, damaged, with_noisy_air
+from ...transforms.augmentation import blurred, random_pose
 from ...transforms.volumes import PlacedVolume, Pose
-from .augmentation import blurred, rescanned, shrunk, thick_voxels, warped
-from .heads import Head, Side, head_from_label_map, sides_of
-from .network import BRAIN, CROP_MM, CROP_SHAPE, DECATHLON_PROTOCOL, HEAD_MM, HEAD_SHAPE, INTRACRANIAL, PROTOCOLS
+from .augmentation import SLIGHTLY, rescanned, warped
+from .crops import random_crop
+from .heads import Head, head_from_label_map, sides_of
+from .network import BRAIN, CROP_SHAPE, DECATHLON_PROTOCOL, HEAD_MM, HEAD_SHAPE, INTRACRANIAL, PROTOCOLS
 from .pose import SOURCE_MM, scaled_crop, scaled_head
 from .synthesis import synthetic_scan
 
 HELD_OUT = 0.15  # the last cases of each further set; neighbouring numbers may be one person's two sides
+HARM_CHANCE, NOISY_AIR_CHANCE = 0.3, 0.1
+SEEN_THROUGH = {"saturation": 0.7, "motion": 0.55, "blur": 0.45, "noise": 0.5, "overlay": 0.3}  # up to this strength
 
 
 class HeadSampler(SeededBatches):
@@ -73,7 +77,8 @@ class HeadSampler(SeededBatches):
             return [heads[int(rng.integers(len(heads)))] for heads in in_turn]
 
         stages = [[self._crop(head, rng) for head in drawn(self.sets, self.batch_size)]]
-        if not self.is_validation and (whole := [heads for heads in self.sets if heads[0].targets]):
+        if not self.is_validation and self.sets[0][0].targets:
+            whole = [heads for heads in self.sets if heads[0].targets]
             stages.append([_whole_head(head, rng) for head in drawn(whole, max(1, self.batch_size // len(self.sets)))])
         inputs, targets = (
             [torch.stack([pair[part] for pair in stage]).to(self.device) for stage in stages] for part in (0, 1)
@@ -81,39 +86,18 @@ class HeadSampler(SeededBatches):
         return {"image": Patches(inputs, None), "label": targets}
 
     def _crop(self, head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        side: Side = head.sides[rng.integers(len(head.sides))]
-        points = warped(
-            random_pose(side.pose, rng, degrees=6, shift_mm=1.5, zoom=0.06).points(CROP_SHAPE, CROP_MM), rng, 1.5
-        )
-        source = side.image.with_values(synthetic_scan(side.image.values, rng)) if head.is_label_map else side.image
-        image, inside = source.sample(points), side.inside.sample(points)
-        image = 0.65 * image * inside.sum() / (image * inside).sum().clamp_min(1e-9)  # about 1 in white matter
-        if not self.is_validation:
-            if rng.random() < 0.12:
-                image, inside = shrunk(image, inside, rng)
-            image = rescanned(
-                _other_resolution(image, source.spacing.max(), rng), rng, bias=0.1, noise=0.35 * float(image.std())
-            )
-        scanned = _within(points, source.middle, source.extent / 2)
-        if head.protocol != DECATHLON_PROTOCOL and not self.is_validation and rng.random() < 0.2:
-            # Decathlon's crops are tight. Were they the only ones, that alone would tell the protocol.
-            scanned &= _within(points, side.pose.centre, rng.uniform((16, 23, 16), (21, 28, 21)))
+        is_harmed = not self.is_validation and rng.random() < HARM_CHANCE
+        crop = random_crop(head, rng, partial(_mild_harm, rng=rng) if is_harmed else None, self.is_validation)
         targets = torch.full((len(PROTOCOLS), *CROP_SHAPE), torch.nan)
-        targets[head.protocol] = inside[0].where(scanned, torch.nan)
-        return scaled_crop(image * scanned), targets
+        targets[head.protocol] = crop.inside[0].where(crop.scanned, torch.nan)
+        return scaled_crop(crop.image), targets
 
 
-def _within(points: Tensor, centre: np.ndarray, half_sides: np.ndarray) -> Tensor:
-    return ((points - points.new_tensor(centre)).abs() < points.new_tensor(half_sides)).all(-1)
-
-
-def _other_resolution(image: Tensor, source_mm: float, rng: np.random.Generator) -> Tensor:
-    """Fine scans are made coarse and coarse ones sharp, so that resolution does not tell the protocol either."""
-    if source_mm > 1.5:
-        return image + rng.uniform(0, 3) * (image - blurred(image)) if rng.random() < 0.6 else image
-    if rng.random() < 0.6:
-        return image + rng.uniform(-0.5, 1) * (image - blurred(image))
-    return thick_voxels(image, [2, 2, 2] if rng.random() < 0.5 else rng.uniform(1, 2.2, 3).tolist())
+def _mild_harm(image: Tensor, site: Site, rng: np.random.Generator) -> Tensor:
+    if rng.random() < NOISY_AIR_CHANCE:
+        return with_noisy_air(image, rng)
+    cause = str(rng.choice(list(SEEN_THROUGH)))
+    return damaged(image, cause, site, rng.uniform(0.1, SEEN_THROUGH[cause]), rng)
 
 
 def _whole_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -133,12 +117,12 @@ def _whole_head(head: Head, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     image = rescanned(image, rng, bias=0.3, noise=0.06)
     targets[INTRACRANIAL].masked_fill_(targets[-1] > 0.1, torch.nan)
     if rng.random() < 0.3:  # without skull, tightly or loosely
-        image = image * (blurred(brain) * rng.uniform(1, 4) * int(rng.integers(2))).maximum(brain).clamp(0, 1)
+        image = image * (blurred(brain, SLIGHTLY) * rng.uniform(1, 4) * int(rng.integers(2))).maximum(brain).clamp(0, 1)
         targets[INTRACRANIAL] = torch.nan
     elif rng.random() < 0.3:  # defaced, or with a short field of view
         direction = rng.normal((0, 0.5, -1), 0.5)
         beyond = (points - points.new_tensor(head.centre)) @ points.new_tensor(direction / np.linalg.norm(direction))
-        image = image * ((beyond < rng.uniform(45, 90)) | (blurred(brain) > 0.02))
+        image = image * ((beyond < rng.uniform(45, 90)) | (blurred(brain, SLIGHTLY) > 0.02))
     return scaled_head(image, brain if rng.random() < 0.5 else None), targets[:-1]
 
 

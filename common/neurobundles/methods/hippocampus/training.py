@@ -58,4 +58,4 @@ class DescribeHeads:
         targets = [head.targets for head in self.sampler.sets[0] if head.targets]
         if volumes := [float(target.values[BRAIN].float().sum() * target.spacing.prod()) for target in targets]:
             metadata = metadata.with_calibration(brain_mm3=[round(min(volumes)), round(max(volumes))])
-        return metadata.with_output_labels(self.output_labels)
+        return metadata.with_calibration(follows_extractor=True).with_output_labels(self.output_labels)
