@@ -30,7 +30,7 @@ LEAST_CERTAINTY = 0.75
 LEAST_HINDBRAIN = 0.025  # of the vault; a newborn's has about 0.1
 LEAST_HEAD_AROUND, LEAST_SCALP = 0.15, 0.15  # as `signal_around` gives them
 MOST_LEFT_BY_STRIPPING = 0.02  # of the vault's volume
-FAINTEST_LOST = 0.05  # less, summed over the whole grid, would add up to a part of the brain
+FAINTEST_LOST = 0.1  # less, summed over the whole grid, would add up to a part of the brain
 GLANCE_VOXELS = 1.3e5  # of a first look that only has to place the second
 Network = Callable[[Tensor], Tensor]
 
